@@ -1,0 +1,1 @@
+//! The flow document, its checks and its expressions.

@@ -1,0 +1,1 @@
+//! The service that authenticates callers and speaks HTTP.

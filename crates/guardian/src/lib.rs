@@ -1,0 +1,1 @@
+//! The service that decides each call and seals evidence.

@@ -1,0 +1,79 @@
+//! The settings of HTTP tools and MCP servers.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use countersign_data::Effect;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::default_tenant;
+
+/// `[tools.<name>]`.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct HttpToolConfig {
+    /// `{name}` in the path is filled from that argument.
+    pub url: String,
+    /// POST by default.
+    pub method: Option<String>,
+    /// The arguments that go into the query string. With GET, HEAD and DELETE, all that are not in the path do.
+    #[serde(default)]
+    pub query: Vec<String>,
+    #[serde(default)]
+    pub headers: BTreeMap<String, Setting>,
+    #[serde(default)]
+    pub effect: Effect,
+    #[serde(default)]
+    pub description: String,
+    pub input_schema: Option<Value>,
+    pub output_schema: Option<Value>,
+    pub timeout_ms: Option<u64>,
+    /// Statuses, besides the usual 4xx, by which the tool says that it did nothing.
+    #[serde(default)]
+    pub refused_statuses: Vec<u16>,
+    /// Statuses that are the tool's last word, such as a declined card: no retry and no fallback.
+    #[serde(default)]
+    pub final_statuses: Vec<u16>,
+    #[serde(default = "default_tenant")]
+    pub tenant: String,
+    /// Whether every tenant may call it.
+    #[serde(default)]
+    pub shared: bool,
+}
+
+/// `[mcp_servers.<name>]`. Its tools are named `<name>__<tool>`.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct McpServerConfig {
+    pub url: Option<String>,
+    pub command: Option<Vec<String>>,
+    /// The command's working folder. Once loaded, the config file's folder by default.
+    pub cwd: Option<PathBuf>,
+    /// The command's variables. It inherits none of ours but `PATH`, `HOME` and the like.
+    #[serde(default)]
+    pub env: BTreeMap<String, Setting>,
+    #[serde(default)]
+    pub headers: BTreeMap<String, Setting>,
+    #[serde(default)]
+    pub effects: BTreeMap<String, Effect>,
+    /// The tools whose `isError` means that they did nothing.
+    #[serde(default)]
+    pub refusals: Vec<String>,
+    pub timeout_ms: Option<u64>,
+    #[serde(default = "default_tenant")]
+    pub tenant: String,
+    #[serde(default)]
+    pub shared: bool,
+}
+
+/// A header or variable: plain text, or a secret named by its variable.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(untagged, deny_unknown_fields, expecting = "a string, or { env = \"VARIABLE\", prefix = \"Bearer \" }")]
+pub enum Setting {
+    Text(String),
+    Secret {
+        env: String,
+        #[serde(default)]
+        prefix: String,
+    },
+}

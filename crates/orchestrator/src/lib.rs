@@ -1,0 +1,1 @@
+//! The service that keeps flows and their versions.

@@ -1,0 +1,3 @@
+//! The gRPC contracts, generated from `proto/`. Nothing here is written by hand.
+
+tonic::include_proto!("countersign.v1");

@@ -1,0 +1,46 @@
+//! The database behind coarse operations, with a module for each owning service. It must not know the services.
+
+/// Runs `$body` on the pool for reading or writing. The body is compiled once for each database.
+macro_rules! with_pool {
+    ($store:expr, $side:ident, |$pool:ident| $body:expr) => {
+        match &*$store.database {
+            $crate::open::Database::Sqlite(pools) => {
+                let $pool = &pools.$side;
+                $body
+            }
+        }
+    };
+}
+
+mod cache;
+pub mod executor;
+pub mod gateway;
+mod open;
+pub mod orchestrator;
+
+pub use open::Store;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("another countersign process is using the data folder {0}; stop it, or choose another folder with --data")]
+    InUse(String),
+    #[error("cannot use the data folder {0}: {1}")]
+    Folder(String, std::io::Error),
+    #[error("the database is not one that this release can open: {0}")]
+    Migration(#[from] sqlx::migrate::MigrateError),
+    #[error("the database failed: {0}")]
+    Database(#[from] sqlx::Error),
+    #[error("a stored value cannot be read: {0}")]
+    Corrupt(String),
+}
+
+pub type Result<T, E = StoreError> = std::result::Result<T, E>;
+
+impl From<StoreError> for countersign_host::Problem {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Corrupt(_) => Self::internal(error),
+            _ => Self::unavailable("the database", error),
+        }
+    }
+}
