@@ -67,7 +67,7 @@ pub fn parse(text: &[u8]) -> Result<Value, DataError> {
     Ok(value)
 }
 
-fn syntax(error: &JiterError, reader: &Jiter<'_>) -> DataError {
+pub(crate) fn syntax(error: &JiterError, reader: &Jiter<'_>) -> DataError {
     DataError::new(error.get_position(reader).line, format!("not valid JSON: {}", error.description(reader)))
 }
 
