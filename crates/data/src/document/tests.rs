@@ -79,6 +79,8 @@ fn mistakes_are_refused_with_their_line_and_cause() {
         ("a: { note: yes, please }", 1, "\"a.please\": has no value"),
         ("a:\n\tb: 1", 2, "indent with spaces"),
         ("a:\n\u{A0}\u{A0}b: 1", 2, "no-break space"),
+        ("a:\u{A0}1\nb: 2", 1, "no-break space"),
+        ("```yaml\na: 1\n```", 1, "code fence"),
         ("a:\n  <<: 1", 2, "`<<` takes a mapping"),
         ("# nothing\n", 1, "empty"),
     ] {

@@ -75,6 +75,11 @@ impl<'a> Reader<'a> {
         let cause = format!("not valid YAML: {}", error.info());
         if error.info().contains("recursion limit") {
             DataError::too_deep(at.line())
+        } else if self.chars.get(at.index()..).is_some_and(|rest| rest.starts_with(&['`'; 3])) {
+            DataError::new(at.line(), "the file holds a Markdown code fence; remove the ``` lines")
+        } else if let Some(index) = self.chars.windows(2).take(at.index()).position(|pair| pair == [':', '\u{A0}']) {
+            let line = 1 + self.chars[..index].iter().filter(|c| **c == '\n').count();
+            DataError::new(line, "a no-break space follows the colon; type a plain space")
         } else if quoting::starts_in(line) || self.last_expression.is_some_and(|span| span.end.line() == at.line()) {
             DataError::new(at.line(), format!("{cause}. {}", quoting::advice(at.line())))
         } else if error.info().split(|c: char| !c.is_alphabetic()).any(|word| matches!(word, "tab" | "tabs")) {
