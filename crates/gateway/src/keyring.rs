@@ -4,7 +4,11 @@ use std::{collections::HashMap, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use countersign_data::{Digest, Timestamp};
-use countersign_host::{Caller, Kind, Role, config::KeyConfig, now};
+use countersign_host::{
+    Caller, Kind, Role,
+    config::{KeyConfig, is_name},
+    now,
+};
 use countersign_store::{
     Store, StoreError,
     gateway::{Key, KeyStore},
@@ -13,7 +17,6 @@ use countersign_store::{
 /// Starts the id of a key from the config. It sorts before stored keys' ids, so one cursor pages through both.
 pub(crate) const CONFIGURED: &str = "config_";
 const MAX_NAME_BYTES: usize = 255;
-const MAX_TENANT_BYTES: usize = 64;
 const MAX_SCOPES: usize = 100;
 
 /// Keys by the digest of their token. Only digests are compared, so timing says nothing about a token.
@@ -78,12 +81,9 @@ pub(crate) fn caller(tenant: &str, subject: &str, kind: Kind, roles: &[Role], sc
 /// Refuses names that would mislead in a journal, a terminal or the path of a tenant's policies.
 pub(crate) fn check(caller: &Caller) -> Result<(), String> {
     let Caller { tenant, sub, scopes, .. } = caller;
-    let in_tenant = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
-    if tenant.len() > MAX_TENANT_BYTES || !tenant.starts_with(char::is_alphanumeric) || !tenant.bytes().all(in_tenant) {
-        return Err(format!(
-            "the tenant {tenant:.80?} must be 1 to {MAX_TENANT_BYTES} letters, digits, \"-\", \"_\" or \".\", \
-             starting with a letter or digit"
-        ));
+    if !is_name(tenant) {
+        let rule = "1 to 64 letters, digits, _, - or . and start with a letter or digit";
+        return Err(format!("the tenant {tenant:.80?} must be {rule}"));
     }
     if scopes.len() > MAX_SCOPES {
         return Err(format!("a key has a limit of {MAX_SCOPES} scopes"));
