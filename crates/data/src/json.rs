@@ -59,10 +59,19 @@ impl fmt::Display for DataError {
 
 /// Parses JSON. Refuses duplicate keys, integers past 64 bits and deep nesting, and reads `100.0` as `100`.
 pub fn parse(text: &[u8]) -> Result<Value, DataError> {
+    parse_within(text, MAX_DEPTH)
+}
+
+/// Parses JSON that we wrote ourselves, in which users' data may sit some levels down.
+pub fn parse_stored(text: &[u8]) -> Result<Value, DataError> {
+    parse_within(text, 8 * MAX_DEPTH)
+}
+
+fn parse_within(text: &[u8], levels: usize) -> Result<Value, DataError> {
     // RFC 8259 lets a parser ignore a byte-order mark, and Windows editors write one.
     let mut reader = Jiter::new(text.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(text));
     let first = reader.peek().map_err(|error| syntax(&error, &reader))?;
-    let value = read(&mut reader, first, 0)?;
+    let value = read(&mut reader, first, levels)?;
     reader.finish().map_err(|error| syntax(&error, &reader))?;
     Ok(value)
 }
@@ -71,7 +80,7 @@ pub(crate) fn syntax(error: &JiterError, reader: &Jiter<'_>) -> DataError {
     DataError::new(error.get_position(reader).line, format!("not valid JSON: {}", error.description(reader)))
 }
 
-fn read(reader: &mut Jiter<'_>, first: Peek, depth: usize) -> Result<Value, DataError> {
+fn read(reader: &mut Jiter<'_>, first: Peek, levels: usize) -> Result<Value, DataError> {
     macro_rules! step {
         ($call:expr) => {
             match $call {
@@ -84,14 +93,14 @@ fn read(reader: &mut Jiter<'_>, first: Peek, depth: usize) -> Result<Value, Data
         Peek::Null => step!(reader.known_null().map(|()| Value::Null)),
         Peek::True | Peek::False => Value::Bool(step!(reader.known_bool(first))),
         Peek::String => Value::String(step!(reader.known_str().map(str::to_owned))),
-        Peek::Array | Peek::Object if depth == MAX_DEPTH => {
+        Peek::Array | Peek::Object if levels == 0 => {
             return Err(DataError::too_deep(reader.current_position().line));
         }
         Peek::Array => {
             let mut items = Vec::new();
             let mut next = step!(reader.known_array());
             while let Some(first) = next {
-                items.push(read(reader, first, depth + 1).map_err(|error| error.in_item(items.len()))?);
+                items.push(read(reader, first, levels - 1).map_err(|error| error.in_item(items.len()))?);
                 next = step!(reader.array_step());
             }
             Value::Array(items)
@@ -108,7 +117,7 @@ fn read(reader: &mut Jiter<'_>, first: Peek, depth: usize) -> Result<Value, Data
                     }
                 };
                 let first = step!(reader.peek());
-                let value = read(reader, first, depth + 1).map_err(|error| error.in_key(slot.key()))?;
+                let value = read(reader, first, levels - 1).map_err(|error| error.in_key(slot.key()))?;
                 slot.insert(value);
                 next = step!(reader.next_key().map(|key| key.map(str::to_owned)));
             }

@@ -45,6 +45,14 @@ impl Payload<'_> {
     }
 }
 
+impl Record<'_> {
+    /// Whether the payload, if there is one, is the one that the header covers.
+    pub fn is_whole(&self) -> bool {
+        let covered = self.header.strip_suffix(b"\"}").unwrap_or_default();
+        self.payload.is_none_or(|payload| covered.ends_with(&payload.digest().hex()))
+    }
+}
+
 impl Chain {
     /// An empty chain. It starts from the run's id, so that no run's events can pass for another's.
     pub fn new(run_id: &str) -> Self {

@@ -1,1 +1,61 @@
-//! The service that runs flows durably.
+//! The service that runs flows durably and enforces the guardian's decisions. It must not know the other services' crates.
+//!
+//! Each run with something to do has one driver, a task that feeds the engine, commits what it emits through the one
+//! writer, and only then lets calls leave. A waiting run is only rows.
+
+mod driver;
+mod ids;
+mod inbox;
+mod judge;
+mod programs;
+mod runtime;
+mod scheduler;
+mod service;
+mod shards;
+mod world;
+mod writer;
+
+use std::sync::Arc;
+
+use countersign_bus::Bus;
+use countersign_connectors::Toolbox;
+use countersign_host::{
+    config::Config,
+    link::{Links, MAX_MESSAGE_BYTES},
+};
+use countersign_proto::executor_service_server::ExecutorServiceServer;
+use countersign_store::{Store, StoreError, executor::Runs};
+use runtime::Runtime;
+
+/// A cheap handle on one executor.
+#[derive(Clone)]
+pub struct Executor {
+    runtime: Arc<Runtime>,
+    runs: Runs,
+}
+
+impl Executor {
+    /// Takes shards, and begins to recover their runs.
+    pub async fn start(
+        config: &Config,
+        store: Store,
+        bus: Bus,
+        links: Links,
+        tools: Toolbox,
+    ) -> Result<Self, StoreError> {
+        let runs = Runs::new(store);
+        let runtime = Runtime::start(config, Arc::new(runs.clone()), bus, links, tools, Arc::new(world::Real)).await?;
+        Ok(Self { runtime, runs })
+    }
+
+    pub fn bind(&self, links: &Links) {
+        links
+            .executor
+            .bind_local(ExecutorServiceServer::new(self.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES));
+    }
+
+    /// Starts nothing more, and waits for the calls in flight to be recorded.
+    pub async fn stop(&self) {
+        self.runtime.stop().await;
+    }
+}

@@ -36,6 +36,14 @@ pub enum StoreError {
 
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 
+impl StoreError {
+    /// Whether the database will never take what was sent, as opposed to being away or full.
+    pub fn is_refusal(&self) -> bool {
+        let Self::Database(sqlx::Error::Database(error)) = self else { return false };
+        error.kind() != sqlx::error::ErrorKind::Other
+    }
+}
+
 impl From<StoreError> for countersign_host::Problem {
     fn from(error: StoreError) -> Self {
         match error {

@@ -1,0 +1,186 @@
+//! What the drivers of one executor share, and the rule that a run has at most one driver.
+
+use std::{collections::HashMap, sync::Arc};
+
+use countersign_bus::Bus;
+use countersign_connectors::Toolbox;
+use countersign_data::Span;
+use countersign_engine::{Data, Pin, Principal, Program};
+use countersign_host::{Problem, config::Config, link::Links};
+use countersign_store::{
+    StoreError,
+    executor::{Journal, RunRow, StartKey},
+};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, oneshot};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use crate::{
+    driver, ids::RunId, judge::Judge, programs::Programs, scheduler, shards::Shards, world::World, writer::Writer,
+};
+
+/// A run counts as one more for each this many bytes of input, so that the limit on active runs bounds memory.
+const BYTES_PER_WEIGHT: usize = 64 << 10;
+
+pub(crate) struct Runtime {
+    pub journal: Arc<dyn Journal>,
+    pub writer: Writer,
+    pub shards: Shards,
+    pub programs: Programs,
+    pub judge: Judge,
+    pub tools: Toolbox,
+    pub links: Links,
+    pub bus: Bus,
+    pub world: Arc<dyn World>,
+    pub config: Config,
+    pub stopping: CancellationToken,
+    active: Mutex<Active>,
+    drivers: TaskTracker,
+    /// Ends the writer and whatever is still running when the grace is over.
+    halted: CancellationToken,
+}
+
+#[derive(Default)]
+struct Active {
+    runs: HashMap<Arc<str>, Arc<Seat>>,
+    weight: usize,
+}
+
+/// A driver's place among the active runs.
+#[derive(Default)]
+pub(crate) struct Seat {
+    /// Set when the inbox may hold something that the driver has not seen.
+    pub mail: std::sync::atomic::AtomicBool,
+    pub bell: Notify,
+    weight: usize,
+}
+
+/// A run to begin.
+pub(crate) struct Start {
+    pub flows: Vec<Pin>,
+    pub program: Program,
+    pub principal: Principal,
+    pub input: Data,
+    pub input_bytes: usize,
+    pub key: Option<StartKey>,
+    /// How long the starter would wait for the run to settle.
+    pub wait: Span,
+}
+
+/// A run as of one commit.
+#[derive(Debug, Clone)]
+pub(crate) struct Summary {
+    pub row: RunRow,
+    pub result: Option<Result<Data, countersign_engine::Failure>>,
+}
+
+/// What a starter hears, always after a commit: the run, or `None` if another run has its key.
+pub(crate) type Started = Option<Summary>;
+
+impl Runtime {
+    pub async fn start(
+        config: &Config,
+        journal: Arc<dyn Journal>,
+        bus: Bus,
+        links: Links,
+        tools: Toolbox,
+        world: Arc<dyn World>,
+    ) -> Result<Arc<Self>, StoreError> {
+        let shards = Shards::default();
+        shards.replace(journal.lease(&format!("{:032x}", world.random())).await?);
+        let (writer, writing) = Writer::new(journal.clone());
+        let runtime = Arc::new(Self {
+            journal,
+            writer,
+            shards,
+            programs: Programs::new(links.clone()),
+            judge: Judge::default(),
+            tools,
+            links,
+            bus,
+            world,
+            config: config.clone(),
+            stopping: CancellationToken::new(),
+            active: Mutex::default(),
+            drivers: TaskTracker::new(),
+            halted: CancellationToken::new(),
+        });
+        tokio::spawn(runtime.halted.clone().run_until_cancelled_owned(writing));
+        tokio::spawn(runtime.stopping.clone().run_until_cancelled_owned(scheduler::run(runtime.clone())));
+        Ok(runtime)
+    }
+
+    pub async fn stop(&self) {
+        self.stopping.cancel();
+        self.active.lock().runs.values().for_each(|seat| seat.bell.notify_one());
+        self.drivers.close();
+        if tokio::time::timeout(self.config.executor.shutdown_grace.duration(), self.drivers.wait()).await.is_err() {
+            tracing::warn!(runs = self.drivers.len(), "calls were still in flight at the end of the shutdown grace");
+        }
+        self.halted.cancel();
+        self.tools.close().await;
+    }
+
+    /// How much of the executor's capacity is in use, where 1.0 is all of it.
+    pub fn load(&self) -> f64 {
+        self.active.lock().weight as f64 / self.config.executor.max_active_runs as f64
+    }
+
+    /// Begins a run in a shard of our own.
+    pub fn begin(self: &Arc<Self>, start: Start) -> Result<oneshot::Receiver<Started>, Problem> {
+        let now = self.world.now();
+        let lease = self.shards.for_new_run(now).filter(|_| !self.stopping.is_cancelled());
+        let lease = lease.ok_or_else(|| Problem::unavailable("the executor", "it is stopping, or holds no shard"))?;
+        let id = RunId::new(now, self.world.random(), lease.shard);
+        let seat = Arc::new(Seat { weight: 1 + start.input_bytes / BYTES_PER_WEIGHT, ..Seat::default() });
+        {
+            let (mut active, most) = (self.active.lock(), self.config.executor.max_active_runs);
+            if active.weight >= most {
+                return Err(Problem::busy(format!(
+                    "the server is at its limit of {most} active runs; try again shortly"
+                )));
+            }
+            active.weight += seat.weight;
+            active.runs.insert(id.text.clone(), seat.clone());
+        }
+        let (starter, started) = oneshot::channel();
+        self.drivers.spawn(driver::drive(self.clone(), id, lease, seat, Some((start, starter))));
+        Ok(started)
+    }
+
+    /// Gives a run of ours a driver unless it has one. `mail` tells the driver to read the inbox.
+    pub fn wake(self: &Arc<Self>, id: RunId, mail: bool) {
+        let Some(lease) = self.shards.lease(id.shard).filter(|_| !self.stopping.is_cancelled()) else { return };
+        let mut active = self.active.lock();
+        match active.runs.get(&id.text) {
+            Some(seat) if mail => {
+                seat.mail.store(true, std::sync::atomic::Ordering::SeqCst);
+                seat.bell.notify_one();
+            }
+            Some(_) => {}
+            None => {
+                let seat = Arc::new(Seat { mail: true.into(), weight: 1, ..Seat::default() });
+                active.weight += seat.weight;
+                active.runs.insert(id.text.clone(), seat.clone());
+                drop(active);
+                self.drivers.spawn(driver::drive(self.clone(), id, lease, seat, None));
+            }
+        }
+    }
+
+    /// Gives up a run's seat. Mail that came since the driver last looked gets a new driver, if `hand_on`.
+    pub fn leave(self: &Arc<Self>, id: RunId, seat: &Seat, hand_on: bool) {
+        let mut active = self.active.lock();
+        active.weight -= seat.weight;
+        active.runs.remove(&id.text);
+        drop(active);
+        if hand_on && seat.mail.load(std::sync::atomic::Ordering::SeqCst) {
+            self.wake(id, true);
+        }
+    }
+}
+
+/// The bus topic on which a run's commits are hinted.
+pub(crate) fn topic(run_id: &str) -> String {
+    ["run.", run_id].concat()
+}

@@ -1,0 +1,65 @@
+//! The one writer: commits whatever has queued up while the last commit was on its way to disk.
+
+use std::{sync::Arc, time::Duration};
+
+use countersign_store::executor::{Append, Appended, Journal};
+use tokio::sync::{mpsc, oneshot};
+
+const MOST_AT_ONCE: usize = 1024;
+const MAX_PAUSE: Duration = Duration::from_secs(1);
+
+type Entry = (Append, oneshot::Sender<Appended>);
+
+/// The queue holds at most one entry for each active run, which bounds it.
+pub(crate) struct Writer(mpsc::UnboundedSender<Entry>);
+
+impl Writer {
+    /// The handle, and the loop to run behind it.
+    pub fn new(journal: Arc<dyn Journal>) -> (Self, impl Future<Output = ()>) {
+        let (queue, mut entries) = mpsc::unbounded_channel::<Entry>();
+        let work = async move {
+            let mut group = Vec::new();
+            while entries.recv_many(&mut group, MOST_AT_ONCE).await > 0 {
+                let (batch, waiting): (Vec<_>, Vec<_>) = group.drain(..).unzip();
+                let mut results = commit(&*journal, &batch).await;
+                if results.is_none() {
+                    // The database refuses something in the group. One run's fault must not stop the others.
+                    let mut singly = Vec::new();
+                    for append in batch.chunks(1) {
+                        singly.push(commit(&*journal, append).await.map_or(Appended::Fenced, |result| result[0]));
+                    }
+                    results = Some(singly);
+                }
+                waiting
+                    .into_iter()
+                    .zip(results.into_iter().flatten())
+                    .for_each(|(driver, result)| _ = driver.send(result));
+            }
+        };
+        (Self(queue), work)
+    }
+
+    /// Resolves once the append is durable, or is known never to be.
+    pub fn append(&self, append: Append) -> impl Future<Output = Appended> + use<> {
+        let (done, result) = oneshot::channel();
+        let _ = self.0.send((append, done));
+        async { result.await.unwrap_or(Appended::Fenced) }
+    }
+}
+
+/// Tries for as long as the database is away: the batch may hold results that can never be had again.
+async fn commit(journal: &dyn Journal, batch: &[Append]) -> Option<Vec<Appended>> {
+    let (mut pause, mut repeat) = (Duration::from_millis(20), false);
+    loop {
+        match journal.append(batch, repeat).await {
+            Ok(results) => return Some(results),
+            Err(error) if error.is_refusal() => {
+                tracing::error!(%error, "the database refused a commit");
+                return None;
+            }
+            Err(error) => tracing::warn!(%error, "a commit failed and will be tried again"),
+        }
+        tokio::time::sleep(pause).await;
+        (pause, repeat) = (MAX_PAUSE.min(pause * 2), true);
+    }
+}
