@@ -1,1 +1,17 @@
-//! The service that decides each call and seals evidence.
+//! The service that decides each call and seals evidence. It must not know how a run works, or call a tool.
+
+mod files;
+mod folder;
+mod input;
+mod key;
+mod lint;
+mod policies;
+mod problem;
+mod rego;
+mod service;
+
+pub use files::policy_files;
+pub use folder::check_policies;
+pub use policies::Policies;
+pub use problem::{GuardianError, PolicyProblem};
+pub use service::Guardian;
