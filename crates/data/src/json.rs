@@ -109,6 +109,7 @@ fn read(reader: &mut Jiter<'_>, first: Peek, levels: usize) -> Result<Value, Dat
             let mut fields = Map::new();
             let mut next = step!(reader.known_object().map(|key| key.map(str::to_owned)));
             while let Some(key) = next {
+                check_key(&key).map_err(|error| DataError { line: reader.current_position().line, ..error })?;
                 let slot = match fields.entry(key) {
                     Entry::Vacant(slot) => slot,
                     Entry::Occupied(seen) => {
@@ -128,6 +129,14 @@ fn read(reader: &mut Jiter<'_>, first: Peek, levels: usize) -> Result<Value, Dat
             Value::Number(parsed.map_err(|message| DataError::new(reader.current_position().line, message))?)
         }
     })
+}
+
+/// Refuses the keys to which serde_json gives a meaning of its own: data that held one could not be read back.
+pub fn check_key(key: &str) -> Result<(), DataError> {
+    if key.starts_with("$serde_json::private::") {
+        return Err(DataError::new(0, "this name is reserved; choose another").in_key(key));
+    }
+    Ok(())
 }
 
 /// Reads a number in JSON's syntax. A whole number is exact or refused, with or without a trailing `.0`.
@@ -163,6 +172,7 @@ pub fn adopt(value: &mut Value) -> Result<(), DataError> {
             Value::Array(items) => (items.iter_mut().enumerate())
                 .try_for_each(|(index, item)| walk(item, depth + 1).map_err(|error| error.in_item(index))),
             Value::Object(fields) => {
+                fields.keys().try_for_each(|key| check_key(key))?;
                 fields.iter_mut().try_for_each(|(key, item)| walk(item, depth + 1).map_err(|error| error.in_key(key)))
             }
             Value::Number(number) if number.is_f64() => {
@@ -217,8 +227,9 @@ mod tests {
     }
 
     #[test]
-    fn duplicate_keys_and_deep_nesting_are_refused() {
+    fn duplicate_keys_reserved_keys_and_deep_nesting_are_refused() {
         assert_eq!(parse(br#"{"a":{"b":1,"b":2}}"#).unwrap_err().field, "a.b");
+        assert!(parse(br#"{"$serde_json::private::RawValue":"1"}"#).unwrap_err().message.contains("reserved"));
         let nested = |depth: usize| "[".repeat(depth) + &"]".repeat(depth);
         assert!(parse(nested(MAX_DEPTH).as_bytes()).is_ok());
         assert!(parse(nested(MAX_DEPTH + 1).as_bytes()).unwrap_err().message.contains("64 levels"));

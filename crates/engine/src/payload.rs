@@ -27,7 +27,7 @@ impl From<Value> for Data {
 }
 
 impl<'de> Deserialize<'de> for Data {
-    // serde_json's own reader gives one object key a private meaning, and users choose their keys.
+    // Read by the rules that it came in by, and to a depth past serde_json's own limit.
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         let text = <&RawValue>::deserialize(input)?;
         json::parse_stored(text.get().as_bytes()).map(Self::from).map_err(de::Error::custom)

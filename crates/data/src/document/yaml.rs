@@ -144,6 +144,7 @@ impl<'a> Reader<'a> {
                 Event::MappingEnd => break,
                 event => self.key(event, at, depth)?,
             };
+            crate::json::check_key(&key).map_err(|error| DataError { line: at.start.line(), ..error })?;
             if if merges { merge.is_some() } else { fields.contains_key(&key) } {
                 return Err(error(at, "given twice; remove one").in_key(&key));
             }

@@ -31,6 +31,10 @@ pub(super) fn is_settled(row: &RunRow) -> bool {
         || (has_ended(row) && row.state.rollback != "running")
 }
 
+fn may_see(caller: &Caller, row: &RunRow) -> bool {
+    row.sub == caller.sub || caller.holds(&INSIDERS)
+}
+
 pub(super) fn to_wire(caller: &Caller, Summary { row, result }: Summary) -> Run {
     let error = result.as_ref().and_then(|result| result.as_ref().err()).map(|failure| {
         let node = failure.node.as_deref().unwrap_or_default();
@@ -66,11 +70,7 @@ impl Executor {
     pub(super) async fn visible_row(&self, caller: &Caller, id: &RunId) -> Result<RunRow, Problem> {
         caller.require(&[Role::Runner, Role::Author, Role::Auditor], "see a run")?;
         let row = self.row(caller, id).await?;
-        if row.sub == caller.sub || caller.holds(&INSIDERS) {
-            Ok(row)
-        } else {
-            Err(Problem::not_found("run", &id.text))
-        }
+        if may_see(caller, &row) { Ok(row) } else { Err(Problem::not_found("run", &id.text)) }
     }
 
     /// The run once it has settled, or as it is at `until`.
@@ -174,9 +174,12 @@ impl Executor {
         let data = WithSignal { data, key: Some(request.idempotency_key).filter(|key| !key.is_empty()) };
         let action = Action::Signal { name: request.name.into(), data };
         self.runtime.command(&id, &Command { by: caller.sub.clone(), action }).await?;
-        // Whoever signals may not be the starter, so the reply holds no output.
         let row = self.row(&caller, &id).await?;
-        Ok(SignalRunResponse { run: Some(to_wire(&caller, Summary { row, result: None })) })
+        let run = match may_see(&caller, &row) {
+            true => to_wire(&caller, self.summary(row).await?),
+            false => Run { id: row.id, status: row.state.status, ..Run::default() },
+        };
+        Ok(SignalRunResponse { run: Some(run) })
     }
 }
 

@@ -67,6 +67,7 @@ impl Output {
         }
         let mut fields = Map::with_capacity(entries.size_hint().0);
         for (key, item) in entries {
+            json::check_key(&key)?;
             let value = build(self, item).map_err(|error| error.in_key(&key))?;
             // A field that is left out counts too, or a shared map of them could be walked without end.
             self.count(if value.is_some() { key.len() } else { 1 })?;

@@ -1,0 +1,6 @@
+mod bench;
+mod calls;
+mod graphs;
+mod items;
+mod people;
+mod steering;
