@@ -24,14 +24,17 @@ use countersign_host::{
     link::{Links, MAX_MESSAGE_BYTES},
 };
 use countersign_proto::executor_service_server::ExecutorServiceServer;
-use countersign_store::{Store, StoreError, executor::Runs};
+use countersign_store::{
+    Store, StoreError,
+    executor::{Journal, Runs},
+};
 use runtime::Runtime;
+pub use world::{Simulated, World};
 
 /// A cheap handle on one executor.
 #[derive(Clone)]
 pub struct Executor {
     runtime: Arc<Runtime>,
-    runs: Runs,
 }
 
 impl Executor {
@@ -43,9 +46,19 @@ impl Executor {
         links: Links,
         tools: Toolbox,
     ) -> Result<Self, StoreError> {
-        let runs = Runs::new(store);
-        let runtime = Runtime::start(config, Arc::new(runs.clone()), bus, links, tools, Arc::new(world::Real)).await?;
-        Ok(Self { runtime, runs })
+        Self::start_on(config, Arc::new(Runs::new(store)), bus, links, tools, Arc::new(world::Real)).await
+    }
+
+    /// As [`Self::start`], on any journal and in any world.
+    pub async fn start_on(
+        config: &Config,
+        journal: Arc<dyn Journal>,
+        bus: Bus,
+        links: Links,
+        tools: Toolbox,
+        world: Arc<dyn World>,
+    ) -> Result<Self, StoreError> {
+        Ok(Self { runtime: Runtime::start(config, journal, bus, links, tools, world).await? })
     }
 
     pub fn bind(&self, links: &Links) {

@@ -100,7 +100,8 @@ impl Executor {
         let after = after.as_ref().map_or(("", 0), |(run, number)| (&run.text, *number));
         let (page, run_id) = (Page::new(limit), run.as_ref().map_or("", |run| &run.text));
         let mut rows = self
-            .runs
+            .runtime
+            .journal
             .list_requests(&RequestFilter { tenant: &caller.tenant, kind, run_id, after }, page.rows())
             .await?;
         let next = page.cut(&mut rows, |row| {
@@ -126,7 +127,7 @@ impl Executor {
             run_id: &run.text,
             after: (&run.text, number.saturating_sub(1)),
         };
-        let row = self.runs.list_requests(&filter, 1).await?.pop().filter(|row| row.number == number);
+        let row = self.runtime.journal.list_requests(&filter, 1).await?.pop().filter(|row| row.number == number);
         Ok((run, row))
     }
 

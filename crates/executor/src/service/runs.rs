@@ -127,7 +127,7 @@ impl Executor {
         let (from_id, before_id) = (from.as_deref().unwrap_or_default(), before.as_deref().unwrap_or_default());
         let page = Page::new(request.limit);
         let filter = RunFilter { tenant: &caller.tenant, flow_id, status, sub, from_id, before_id };
-        let mut rows = self.runs.list_runs(&filter, page.rows()).await?;
+        let mut rows = self.runtime.journal.list_runs(&filter, page.rows()).await?;
         let next = page.cut(&mut rows, |row| row.id.clone());
         Ok(ListRunsResponse {
             items: rows.into_iter().map(|row| to_wire(&caller, Summary { row, result: None })).collect(),

@@ -3,11 +3,8 @@
 use async_trait::async_trait;
 use countersign_data::{Digest, Timestamp};
 
-use super::{Journal, Runs, lists::*, rows::*};
+use super::{JUDGING_MS, Journal, Runs, lists::*, rows::*};
 use crate::{Result, StoreError};
-
-/// A call that has been "judging" for longer than this was lost in a crash before it could leave.
-const JUDGING_MS: i64 = 60_000;
 
 #[async_trait]
 impl Journal for Runs {
@@ -133,6 +130,14 @@ impl Journal for Runs {
             result,
         };
         Ok(rows.into_iter().map(row).collect())
+    }
+
+    async fn list_runs(&self, filter: &RunFilter<'_>, most: i64) -> Result<Vec<RunRow>> {
+        self.select_runs(filter, most).await
+    }
+
+    async fn list_requests(&self, filter: &RequestFilter<'_>, most: i64) -> Result<Vec<RequestRow>> {
+        self.select_requests(filter, most).await
     }
 
     async fn sweep(&self, replies: Timestamp, calls: Timestamp) -> Result<()> {

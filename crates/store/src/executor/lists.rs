@@ -58,8 +58,7 @@ pub struct RequestFilter<'a> {
 }
 
 impl Runs {
-    /// Newest first.
-    pub async fn list_runs(&self, filter: &RunFilter<'_>, most: i64) -> Result<Vec<RunRow>> {
+    pub(super) async fn select_runs(&self, filter: &RunFilter<'_>, most: i64) -> Result<Vec<RunRow>> {
         let tests = [
             (" AND flow_id = ", filter.flow_id),
             (" AND status = ", filter.status),
@@ -82,8 +81,7 @@ impl Runs {
         Ok(rows.into_iter().map(run_row).collect())
     }
 
-    /// Those of the oldest run first.
-    pub async fn list_requests(&self, filter: &RequestFilter<'_>, most: i64) -> Result<Vec<RequestRow>> {
+    pub(super) async fn select_requests(&self, filter: &RequestFilter<'_>, most: i64) -> Result<Vec<RequestRow>> {
         let RequestFilter { tenant, kind, run_id, after } = *filter;
         let rows: Vec<(String, i64, String, Vec<u8>)> = with_pool!(self.store, read, |pool| {
             let mut select = QueryBuilder::new("SELECT run_id, number, flow_id, body FROM requests WHERE tenant = ");

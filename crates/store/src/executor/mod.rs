@@ -3,17 +3,21 @@
 mod append;
 mod journal;
 mod lists;
+mod memory;
 mod rows;
 
 use async_trait::async_trait;
 use countersign_data::Timestamp;
 pub use lists::{RequestFilter, RunFilter};
+pub use memory::Memory;
 pub use rows::*;
 
 use crate::{Result, Store};
 
 /// Runs belong to one of this many shards, for good.
 pub const SHARDS: usize = 64;
+/// A call that has been "judging" for longer than this was lost in a crash before it could leave.
+const JUDGING_MS: i64 = 60_000;
 
 /// All that running runs needs of a store. The simulator and flow tests put one in memory behind it.
 #[async_trait]
@@ -53,6 +57,12 @@ pub trait Journal: Send + Sync {
 
     /// Deletes replies posted before `replies`, and clients' calls made before `calls`.
     async fn sweep(&self, replies: Timestamp, calls: Timestamp) -> Result<()>;
+
+    /// Newest first.
+    async fn list_runs(&self, filter: &RunFilter<'_>, most: i64) -> Result<Vec<RunRow>>;
+
+    /// Those of the oldest run first.
+    async fn list_requests(&self, filter: &RequestFilter<'_>, most: i64) -> Result<Vec<RequestRow>>;
 }
 
 /// The executor's tables in SQL.
