@@ -1,0 +1,90 @@
+//! `countersign up`: every service in one process.
+
+use std::{io, net::SocketAddr, path::PathBuf};
+
+use anyhow::{Result, anyhow};
+use countersign_gateway::Gateway;
+use countersign_host::{config::Config, link::Links};
+use countersign_store::Store;
+use tokio::{net::TcpListener, task::JoinHandle};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    services::{ConfigFile, Services, stop_signal},
+    terminal::{BOLD, PLAIN, Text, WARN, quoted},
+};
+
+#[derive(clap::Args)]
+pub struct Up {
+    #[command(flatten)]
+    config: ConfigFile,
+    /// The folder of the database and the evidence key [default: .countersign]
+    #[arg(long, value_name = "DIR")]
+    data: Option<PathBuf>,
+    /// The IP address and port to serve on; port 0 takes a free one [default: 127.0.0.1:7470]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<SocketAddr>,
+}
+
+impl Up {
+    pub async fn run(self) -> Result<()> {
+        let mut config = self.config.load()?;
+        config.store.data = self.data.unwrap_or(config.store.data);
+        config.gateway.listen = self.listen.unwrap_or(config.gateway.listen);
+        let stop = stop_signal()?;
+        let Some(server) = stop.run_until_cancelled(Server::start(&config, &stop)).await.transpose()? else {
+            return Ok(());
+        };
+        let policies = config.policies.dir.as_ref().map(|dir| dir.display().to_string());
+        let mut text = Text::new()
+            .add(PLAIN, "Countersign is listening on ")
+            .line(BOLD, &server.url)
+            .field("data", config.store.data.display())
+            .field("policies", policies.as_deref().unwrap_or("none: only the defaults judge calls"));
+        if let Some(token) = server.gateway.first_key().await? {
+            let warning =
+                "This is the first admin key. Keep it now: only its hash is stored, and it is not shown again.";
+            text = text.end().line(WARN, warning).then(server.exports(&token));
+        }
+        // A server goes on serving when nobody reads what it prints.
+        let _ = text.out();
+        server.stopped().await
+    }
+}
+
+/// The services, with the gateway answering on a port.
+pub struct Server {
+    pub url: String,
+    pub gateway: Gateway,
+    services: Services,
+    serving: JoinHandle<io::Result<()>>,
+}
+
+impl Server {
+    /// Whatever can refuse the start does so before any run is recovered.
+    pub async fn start(config: &Config, stop: &CancellationToken) -> Result<Self> {
+        let (store, links) = (Store::embedded(&config.store.data).await?, Links::default());
+        let address = config.gateway.listen;
+        let listener = (TcpListener::bind(address).await)
+            .map_err(|error| anyhow!("cannot listen on {address}: {error}; choose another address with --listen"))?;
+        let gateway = Gateway::open(config, store.clone(), links.clone()).await?;
+        let services = Services::start(config, store, &links).await?;
+        let url = format!("http://{}", listener.local_addr()?);
+        let serving = tokio::spawn(gateway.serve(listener, stop.clone()));
+        Ok(Self { url, gateway, services, serving })
+    }
+
+    /// The lines that point the client commands here.
+    pub fn exports(&self, token: &str) -> Text {
+        Text::new()
+            .command(format_args!("export COUNTERSIGN_URL={}", quoted(&self.url)))
+            .command(format_args!("export COUNTERSIGN_TOKEN={token}"))
+    }
+
+    /// Serves until the token is cancelled, then lets requests and calls finish.
+    pub async fn stopped(self) -> Result<()> {
+        let served = self.serving.await;
+        self.services.stop().await;
+        Ok(served??)
+    }
+}

@@ -1,0 +1,55 @@
+//! `countersign up`: one process on one data folder.
+
+use std::fs;
+
+use serde_json::json;
+use tokio::net::TcpListener;
+
+use crate::harness::*;
+
+#[tokio::test]
+async fn a_second_process_on_one_data_folder_is_refused() {
+    let stack = Stack::start().await;
+    stack.admin.publish(&pay()).await;
+    stack.write("pay.json", pay());
+    for command in [&["up", "--listen", "127.0.0.1:0"][..], &["run", "pay.json", "--data", ".countersign"]] {
+        assert_says(&stack.cli(command).await.exits(1).stderr, "another countersign process");
+    }
+    assert_eq!(stack.admin.run("pay", json!({})).await["status"], "completed");
+}
+
+#[tokio::test]
+async fn the_first_key_is_shown_once_and_is_not_lost_to_a_busy_port() {
+    let folder = tempfile::tempdir().unwrap();
+    let command = |args: &[&str]| countersign(folder.path(), args);
+    finish(command(&["init"]), "").await.exits(0);
+    let taken = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let refused = finish(command(&["up", "--listen", &taken.local_addr().unwrap().to_string()]), "").await.exits(1);
+    assert_says(&refused.stderr, "--listen");
+
+    let mut first = Process::spawn(command(&["up", "--listen", "127.0.0.1:0"]));
+    let token = first.says("COUNTERSIGN_TOKEN=").await;
+    first.signal("INT").await;
+    assert!(first.ended().await.success());
+
+    let mut second = Process::spawn(command(&["up", "--listen", "127.0.0.1:0"]));
+    let url = second.says("listening on ").await;
+    let mut publish = command(&["flows", "save", "flows/expense.yaml", "--publish"]);
+    publish.env("COUNTERSIGN_URL", &url).env("COUNTERSIGN_TOKEN", &token);
+    finish(publish, "").await.exits(0);
+    assert_eq!(Client::new(&url, &token).run("expense", json!({"amount": 20})).await["status"], "completed");
+
+    assert!(!second.output().contains("COUNTERSIGN_TOKEN="), "{}", second.output());
+    for file in fs::read_dir(folder.path().join(".countersign")).unwrap() {
+        assert!(!String::from_utf8_lossy(&fs::read(file.unwrap().path()).unwrap()).contains(&token));
+    }
+}
+
+#[tokio::test]
+async fn a_broken_policy_or_config_stops_the_start_and_says_where() {
+    let stack = Stack::configure(Setup { policy: "\nneed_approval contains \"x\" if true", ..Setup::default() }).await;
+    let up = async || stack.cli(&["up", "--listen", "127.0.0.1:0"]).await.exits(1).stderr;
+    assert_says(&up().await, "test.rego:3: ");
+    stack.write("countersign.toml", "[polices]\ndir = 'policies'\n");
+    assert_says(&up().await, "did you mean \"policies\"");
+}

@@ -1,0 +1,19 @@
+//! The real binary, over real HTTP, calling tools that the tests serve.
+
+mod harness;
+
+// These hold for any shape of the stack.
+mod access;
+mod approvals;
+mod clients;
+mod crashes;
+mod effects;
+mod evidence;
+mod history;
+mod runs;
+
+// These concern one process, or commands that need no server.
+mod check;
+mod demo;
+mod embedded;
+mod local_run;
