@@ -80,7 +80,6 @@ impl Progress {
                 let again = if event.retry_at.is_some() { "; will try again" } else { "" };
                 (WARN, '!', format!("got no result from {tool} {}{again}", cause(event.message.as_ref())))
             }
-            "call_denied" => (BAD, '!', format!("may not call {tool}: the policy denies it")),
             "human_input_requested" => (WARN, '?', "waits for a person".into()),
             "human_input_received" => match event.approved {
                 Some(true) => (GOOD, '·', format!("was approved{by}")),

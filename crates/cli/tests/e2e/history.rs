@@ -21,7 +21,7 @@ looked_up if {
 
 deny contains "no more than three charges" if {
     input.tool.name == "charge"
-    count([call | some call in input.history; call.tool == "charge"; call.status != "denied"]) >= 3
+    count([call | some call in input.history; call.tool == "charge"]) >= 3
 }
 "#;
 
@@ -68,5 +68,5 @@ async fn calls_made_at_once_count_toward_a_limit() {
     }
     stack.admin.publish(&fan).await;
     assert_eq!(stack.admin.run("fan", json!({})).await["error"]["code"], "denied");
-    assert!(stack.tools.count("charge") <= 6, "within one run");
+    assert!(stack.tools.count("charge") <= 3 + 3, "three more at most, within one run");
 }
