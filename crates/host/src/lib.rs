@@ -3,6 +3,7 @@
 pub mod config;
 mod identity;
 pub mod link;
+pub mod logs;
 mod paging;
 mod problem;
 

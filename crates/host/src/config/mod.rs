@@ -1,10 +1,17 @@
 //! `countersign.toml`: every setting, with its default.
 
+mod load;
+mod overrides;
+mod rules;
+#[cfg(test)]
+mod tests;
 mod tools;
 
 use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf};
 
 use countersign_data::Span;
+pub use load::ConfigError;
+pub use rules::is_name;
 use serde::Deserialize;
 pub use tools::*;
 

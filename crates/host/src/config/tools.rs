@@ -60,6 +60,8 @@ pub struct McpServerConfig {
     #[serde(default)]
     pub refusals: Vec<String>,
     pub timeout_ms: Option<u64>,
+    /// How long the server has to start and list its tools.
+    pub start_timeout_ms: Option<u64>,
     #[serde(default = "default_tenant")]
     pub tenant: String,
     #[serde(default)]
