@@ -89,7 +89,7 @@ impl Secrets {
         outcome
     }
 
-    /// The start of what a tool said, on one line that is safe to print. Masking comes first: a cut could split a secret.
+    /// The start of what a tool said, on one line that is safe to print. It masks first: a cut could split a secret.
     pub fn excerpt(&self, said: &str) -> String {
         // JSON can spell a secret in many ways, and writing it again leaves one.
         let mut text = json::parse(said.as_bytes()).map_or_else(|_| said.to_owned(), |value| value.to_string());

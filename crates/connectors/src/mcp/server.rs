@@ -174,10 +174,7 @@ impl Server {
             };
             match Setback::within(&error) {
                 Some(Setback::Expired) => session.ended.store(true, Relaxed),
-                Some(Setback::Failed { error, doubt_session }) => {
-                    session.ended.fetch_or(*doubt_session, Relaxed);
-                    return Err(error.clone());
-                }
+                Some(Setback::Failed(error)) => return Err(error.clone()),
                 None => {
                     session.ended.fetch_or(matches!(self.route, Route::Stdio(_)), Relaxed);
                     let why = self.secrets.excerpt(&root_cause(&error));

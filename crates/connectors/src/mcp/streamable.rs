@@ -53,10 +53,10 @@ pub(super) struct Attempt {
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Setback {
     /// The server does not know the session, so it did nothing.
-    #[error("the server ended the session (HTTP 404)")]
+    #[error("the server ended the session")]
     Expired,
-    #[error("{}", error.message)]
-    Failed { error: CallError, doubt_session: bool },
+    #[error("{}", .0.message)]
+    Failed(CallError),
 }
 
 impl Setback {
@@ -70,7 +70,7 @@ impl Setback {
 }
 
 fn failed(error: CallError) -> StreamableHttpError<Setback> {
-    StreamableHttpError::Client(Setback::Failed { error, doubt_session: false })
+    StreamableHttpError::Client(Setback::Failed(error))
 }
 
 #[derive(Clone)]
@@ -164,11 +164,13 @@ impl StreamableHttpClient for Remote {
                 let answer = ServerJsonRpcMessage::error(error, Some(request.id.clone()));
                 return Ok(StreamableHttpPostResponse::Json(answer, None));
             }
+            // The protocol asks for 404, but many servers answer 400 for a session that they have forgotten.
+            if head.status == 400 && session.is_some() && said.to_lowercase().contains("session") {
+                return Err(StreamableHttpError::Client(Setback::Expired));
+            }
             let statuses = Statuses { effect, ..Statuses::default() };
             let error = statuses.failure(head.status, &head.headers, &self.endpoint.secrets.excerpt(&said));
-            // Many servers answer 400 for a session that they have forgotten.
-            let doubt_session = head.status == 400 && session.is_some();
-            return Err(StreamableHttpError::Client(Setback::Failed { error, doubt_session }));
+            return Err(failed(error));
         }
 
         if request.is_none() || head.status == StatusCode::ACCEPTED {
