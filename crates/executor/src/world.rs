@@ -1,6 +1,7 @@
 //! Time and randomness, behind a trait so that a simulation can repeat them.
 
 use countersign_data::{Span, Timestamp};
+use countersign_engine::Run;
 use parking_lot::Mutex;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use tokio::time::Instant;
@@ -8,6 +9,9 @@ use tokio::time::Instant;
 pub trait World: Send + Sync {
     fn now(&self) -> Timestamp;
     fn random(&self) -> u128;
+
+    /// Sees a run's live state after each commit, so that a simulation can hold replay to it.
+    fn committed(&self, _run_id: &str, _events: u64, _run: &Run) {}
 }
 
 pub(crate) struct Real;

@@ -18,8 +18,9 @@ use futures::{
 };
 use tokio::{sync::oneshot, time::Instant};
 
-use super::{Quit, calls::Answer, ledger::Ledger};
+use super::{Quit, calls::{Answer, Intent}, ledger::Ledger};
 use crate::{
+    gates::Pass,
     ids::RunId,
     judge::Judged,
     runtime::{Runtime, Seat, Start, Started, Summary, topic},
@@ -42,11 +43,14 @@ pub(super) struct Driver<'a> {
     pub run: Run,
     pub ledger: Ledger,
     out: Output,
+    /// Calls that wait for a place at their tool.
+    pub queued: FuturesUnordered<BoxFuture<'static, (CallId, Option<Pass>)>>,
     /// Calls are judged one at a time, so that each is judged on a history that holds those before it.
-    pub to_judge: VecDeque<CallId>,
+    pub to_judge: VecDeque<(CallId, Option<Pass>)>,
     pub judging: Option<BoxFuture<'static, Judged>>,
-    /// Calls whose intents wait for a commit, and the time by which each must leave.
-    pub to_send: Vec<(CallId, Timestamp)>,
+    /// The place of the call that is being judged.
+    pub pass: Option<Pass>,
+    pub to_send: Vec<Intent>,
     pub in_flight: FuturesUnordered<BoxFuture<'static, Answer>>,
     /// Answers that are not durable yet. They go to the next owner if the commit is fenced.
     pub unsaved: Vec<Answer>,
@@ -63,7 +67,6 @@ impl<'a> Driver<'a> {
         run: Run,
         ledger: Ledger,
     ) -> Self {
-        let (out, to_judge, judging, to_send, in_flight, unsaved, starter, last_input) = Default::default();
         Self {
             runtime,
             id,
@@ -71,14 +74,16 @@ impl<'a> Driver<'a> {
             seat,
             run,
             ledger,
-            out,
-            to_judge,
-            judging,
-            to_send,
-            in_flight,
-            unsaved,
-            starter,
-            last_input,
+            out: Output::default(),
+            queued: FuturesUnordered::new(),
+            to_judge: VecDeque::new(),
+            judging: None,
+            pass: None,
+            to_send: Vec::new(),
+            in_flight: FuturesUnordered::new(),
+            unsaved: Vec::new(),
+            starter: None,
+            last_input: Timestamp::default(),
         }
     }
 
@@ -124,8 +129,8 @@ impl<'a> Driver<'a> {
         self.ledger.track(&mut self.run);
         for order in self.out.orders.drain(..) {
             match order {
-                Order::Judge(call) => self.to_judge.push_back(call),
-                Order::Send { call, by } => self.to_send.push((call, by)),
+                Order::Judge(call) => self.to_judge.push_back((call, None)),
+                Order::Send { call, by } => self.to_send.push(Intent { call, send_by: by, pass: None }),
             }
         }
         self.last_input = now;
@@ -198,6 +203,7 @@ impl<'a> Driver<'a> {
                     return Err(Quit::Later);
                 }
             }
+            self.runtime.world.committed(&self.id.text, self.ledger.events(), &self.run);
             self.runtime.bus.hint(&topic(&self.id.text));
         }
         let settled = self.run.status().has_ended() || self.ledger.row.state.needs_person;
@@ -254,7 +260,7 @@ impl<'a> Driver<'a> {
         let linger = Some(self.last_input + LINGER).filter(|until| lingers && now < *until);
         // Twice the scheduler's horizon, so that a timer cannot fall between the two of us.
         let near = timer.is_some_and(|timer| timer <= now + HORIZON + HORIZON);
-        if self.in_flight.is_empty() && self.judging.is_none() && !near && linger.is_none() {
+        if self.in_flight.is_empty() && self.queued.is_empty() && self.judging.is_none() && !near && linger.is_none() {
             return false;
         }
         let alarm = [timer, linger, self.starter.as_ref().map(|(_, until)| *until)].into_iter().flatten().min();
@@ -263,6 +269,7 @@ impl<'a> Driver<'a> {
             biased;
             Some(answer) = self.in_flight.next(), if !self.in_flight.is_empty() => self.take_answer(answer),
             Some(judged) = OptionFuture::from(self.judging.as_mut()) => self.take_verdict(judged),
+            Some(placed) = self.queued.next(), if !self.queued.is_empty() => self.to_judge.push_back(placed),
             () = self.seat.bell.notified() => {}
             Some(()) = alarm => if timer.is_some_and(|timer| timer <= self.runtime.world.now()) {
                 self.feed(Input::Continue);
