@@ -1,5 +1,6 @@
 //! The `countersign` command. It wires the services together and talks to people, and holds no rule of its own.
 
+mod backup;
 mod check;
 mod client;
 mod demo;
@@ -45,6 +46,10 @@ enum Command {
     Run(run::Run),
     /// Serve everything from one process
     Up(up::Up),
+    /// Copy the data folder, even while it is in use
+    Backup(backup::Backup),
+    /// Make a data folder from a backup
+    Restore(backup::Backup),
     /// Save, publish and read flows
     Flows(Remote<flows::Command>),
     /// Start, watch and control runs
@@ -69,6 +74,8 @@ impl Command {
             Self::Demo(demo) => demo.run().await,
             Self::Init(init) => init.run(),
             Self::Up(up) => up.run().await,
+            Self::Backup(backup) => backup.take().await,
+            Self::Restore(backup) => backup.restore().await,
             Self::Flows(it) => it.command.run(it.options.api()?).await,
             Self::Runs(it) => it.command.run(it.options.api()?).await,
             Self::Approvals(it) => it.command.run(it.options.api()?).await,

@@ -53,7 +53,12 @@ impl Toolbox {
 
     /// The tenant's tools and the shared ones, by name.
     pub fn list(&self, tenant: &str) -> impl Iterator<Item = &Arc<Tool>> {
-        self.tools.values().filter(move |tool| tool.definition.serves(tenant))
+        self.all().filter(move |tool| tool.definition.serves(tenant))
+    }
+
+    /// Every tenant's tools, by name.
+    pub fn all(&self) -> impl Iterator<Item = &Arc<Tool>> {
+        self.tools.values()
     }
 
     /// Ends every MCP session and stops the servers that are programs. Their tools' later calls are not sent.

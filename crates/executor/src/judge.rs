@@ -154,7 +154,7 @@ impl Runtime {
     }
 
     async fn other_calls(&self, call: &ClientCall) -> Result<Vec<Entry>, Problem> {
-        let since = Timestamp(call.time.saturating_sub_unsigned(self.config.policies.history_window.0));
+        let since = Timestamp(call.time) - self.config.policies.history_window;
         let data = |text: &[u8]| json::parse_stored(text).map(Data::from).map_err(Problem::internal);
         let entry = |row: ClientCall| {
             Ok(Entry {

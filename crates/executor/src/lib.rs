@@ -4,6 +4,7 @@
 //! writer, and only then lets calls leave. A waiting run is only rows.
 
 mod driver;
+mod gates;
 mod ids;
 mod inbox;
 mod judge;
@@ -19,6 +20,8 @@ use std::sync::Arc;
 
 use countersign_bus::Bus;
 use countersign_connectors::Toolbox;
+use countersign_data::json;
+use countersign_engine::{Action, Command};
 use countersign_host::{
     config::Config,
     link::{Links, MAX_MESSAGE_BYTES},
@@ -30,6 +33,11 @@ use countersign_store::{
 };
 use runtime::Runtime;
 pub use world::{Simulated, World};
+
+/// The inbox command that holds a run of a restored backup until an admin resumes it.
+pub fn pause_for_restore() -> Vec<u8> {
+    json::to_vec(&Command { by: "restore from backup".to_owned(), action: Action::Pause })
+}
 
 /// A cheap handle on one executor.
 #[derive(Clone)]

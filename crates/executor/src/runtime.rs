@@ -16,7 +16,8 @@ use tokio::sync::{Notify, oneshot};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    driver, ids::RunId, judge::Judge, programs::Programs, scheduler, shards::Shards, world::World, writer::Writer,
+    driver, gates::Gates, ids::RunId, judge::Judge, programs::Programs, scheduler, shards::Shards, world::World,
+    writer::Writer,
 };
 
 /// A run counts as one more for each this many bytes of input, so that the limit on active runs bounds memory.
@@ -29,6 +30,7 @@ pub(crate) struct Runtime {
     pub programs: Programs,
     pub judge: Judge,
     pub tools: Toolbox,
+    pub gates: Gates,
     pub links: Links,
     pub bus: Bus,
     pub world: Arc<dyn World>,
@@ -95,6 +97,7 @@ impl Runtime {
             shards,
             programs: Programs::new(links.clone()),
             judge: Judge::default(),
+            gates: Gates::new(config, &tools),
             tools,
             links,
             bus,

@@ -1,48 +1,70 @@
-//! Finds runs that have work and no driver: after a crash, when a timer is near, or when a command has come.
+//! Finds runs that have work and no driver: after a crash, when a timer is near, when a command has come, or to delete.
 
 use std::{sync::Arc, time::Duration};
 
-use countersign_data::{Span, Timestamp};
+use countersign_data::Span;
 use countersign_store::StoreError;
 
-use crate::{ids::RunId, runtime::Runtime};
+use crate::{driver::retention, ids::RunId, runtime::Runtime};
 
 const POLL: Duration = Duration::from_millis(500);
+const SWEEP: Duration = Duration::from_secs(60);
 /// A run whose next timer is this near has a driver, which sleeps until the exact time.
 pub(crate) const HORIZON: Span = Span::seconds(1);
-const POLLS_PER_SWEEP: u32 = 120;
 /// Long after any caller has stopped waiting for it.
 const KEEP_REPLIES: Span = Span::seconds(120);
-/// New starts are refused at a load of 1, so runs that were acknowledged always have room to go on.
-const MAX_LOAD: f64 = 1.5;
+/// New starts are refused at a load of 1. So acknowledged runs always have room to go on, and deleting takes none of it.
+const LOAD_FOR_WORK: f64 = 1.5;
+const LOAD_FOR_DELETING: f64 = 0.25;
 
 pub(crate) async fn run(runtime: Arc<Runtime>) {
-    for round in 1_u32.. {
-        if let Err(error) = look(&runtime, round % POLLS_PER_SWEEP == 0).await {
-            tracing::warn!(%error, "could not look for due runs");
+    let runtime = &runtime;
+    futures::join!(every(POLL, || find_work(runtime)), every(SWEEP, || sweep(runtime)));
+}
+
+async fn every<F: Future<Output = Result<(), StoreError>>>(pause: Duration, look: impl Fn() -> F) {
+    loop {
+        if let Err(error) = look().await {
+            tracing::warn!(%error, "could not look for runs with work");
         }
-        tokio::time::sleep(POLL).await;
+        tokio::time::sleep(pause).await;
     }
 }
 
-async fn look(runtime: &Arc<Runtime>, sweep: bool) -> Result<(), StoreError> {
+async fn wake(runtime: &Arc<Runtime>, id: &str, mail: bool, most_load: f64) {
+    while runtime.load() >= most_load {
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+    RunId::parse(id).into_iter().for_each(|id| runtime.wake(id, mail));
+}
+
+async fn find_work(runtime: &Arc<Runtime>) -> Result<(), StoreError> {
     let (journal, shards, now) = (&runtime.journal, runtime.shards.set(), runtime.world.now());
-    journal.mailed(shards).await?.iter().flat_map(|id| RunId::parse(id)).for_each(|id| runtime.wake(id, true));
+    for id in journal.mailed(shards).await? {
+        wake(runtime, &id, true, LOAD_FOR_WORK).await;
+    }
     let mut after = (i64::MIN, String::new());
     loop {
-        let due = journal.due(shards, now + HORIZON, &after).await?;
-        for id in due.iter().flat_map(|(_, id)| RunId::parse(id)) {
-            while runtime.load() >= MAX_LOAD {
-                tokio::time::sleep(Duration::from_millis(10)).await;
-            }
-            runtime.wake(id, false);
+        let mut due = journal.due(shards, now + HORIZON, &after).await?;
+        for (_, id) in &due {
+            wake(runtime, id, false, LOAD_FOR_WORK).await;
         }
-        let Some(last) = due.into_iter().next_back() else { break };
+        let Some(last) = due.pop() else { return Ok(()) };
         after = last;
     }
-    if sweep {
-        let before = |span: Span| Timestamp(now.0.saturating_sub_unsigned(span.0));
-        journal.sweep(before(KEEP_REPLIES), before(runtime.config.policies.history_window)).await?;
+}
+
+async fn sweep(runtime: &Arc<Runtime>) -> Result<(), StoreError> {
+    let now = runtime.world.now();
+    runtime.journal.sweep(now - KEEP_REPLIES, now - runtime.config.policies.history_window).await?;
+    let Some(cutoff) = retention::cutoff(runtime) else { return Ok(()) };
+    let (mut after, before) = (String::new(), RunId::first_at(cutoff).text);
+    loop {
+        let mut runs = runtime.journal.oldest(&after, &before).await?;
+        for run in runs.iter().filter(|run| run.is_spent(cutoff)) {
+            wake(runtime, &run.id, false, LOAD_FOR_DELETING).await;
+        }
+        let Some(last) = runs.pop() else { return Ok(()) };
+        after = last.id;
     }
-    Ok(())
 }

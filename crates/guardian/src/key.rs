@@ -11,11 +11,12 @@ use tempfile::NamedTempFile;
 
 use crate::GuardianError;
 
-const FILE: &str = "evidence.key";
+/// The key within a data folder.
+pub const KEY_FILE: &str = "evidence.key";
 
 /// Reads the key, making it first if there is none. A key that cannot be read is never replaced.
 pub fn open(folder: &Path) -> Result<SigningKey, GuardianError> {
-    let path = folder.join(FILE);
+    let path = folder.join(KEY_FILE);
     let read = || {
         if !path.try_exists()? {
             create(folder, &path)?;

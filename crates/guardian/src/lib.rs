@@ -10,6 +10,7 @@ mod problem;
 mod rego;
 mod service;
 
+pub use key::KEY_FILE;
 pub use files::policy_files;
 pub use folder::check_policies;
 pub use policies::Policies;

@@ -12,13 +12,15 @@ macro_rules! with_pool {
     };
 }
 
+mod backup;
 mod cache;
 pub mod executor;
 pub mod gateway;
 mod open;
 pub mod orchestrator;
 
-pub use open::Store;
+pub use backup::backup;
+pub use open::{DATABASE_FILE, Store};
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {

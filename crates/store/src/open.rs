@@ -15,6 +15,9 @@ use sqlx::{
 
 use crate::{Result, StoreError};
 
+/// The database within a data folder.
+pub const DATABASE_FILE: &str = "countersign.db";
+
 const SQLITE_MIGRATIONS: [(&str, &str); 3] = [
     ("gateway", include_str!("../migrations/sqlite/1_gateway.sql")),
     ("orchestrator", include_str!("../migrations/sqlite/2_orchestrator.sql")),
@@ -51,7 +54,7 @@ impl Store {
             TryLockError::Error(error) => unusable(error),
         })?;
         let options = SqliteConnectOptions::new()
-            .filename(folder.join("countersign.db"))
+            .filename(folder.join(DATABASE_FILE))
             .journal_mode(SqliteJournalMode::Wal)
             .synchronous(SqliteSynchronous::Full)
             // macOS flushes the drive's own cache only when asked this way.

@@ -10,9 +10,11 @@ mod crashes;
 mod effects;
 mod evidence;
 mod history;
+mod load;
 mod runs;
 
 // These concern one process, or commands that need no server.
+mod backup;
 mod check;
 mod demo;
 mod embedded;

@@ -52,7 +52,10 @@ impl Decider<'_> {
         Ok(Some(match action {
             Action::Cancel if status == Status::Cancelled => return Ok(None),
             Action::Signal { name, data } => return self.signal(name, data, by),
-            Action::Cancel | Action::Pause | Action::Resume | Action::ResumeOwn if status.has_ended() => {
+            Action::Cancel if status.has_ended() => return Err(self.ended()),
+            Action::Pause | Action::Resume | Action::ResumeOwn
+                if status.has_ended() && run.rollback != Some(Rollback::Running) =>
+            {
                 return Err(self.ended());
             }
             Action::Cancel if run.rollback.is_some() => {

@@ -4,6 +4,7 @@ mod calls;
 mod fault;
 mod ledger;
 mod replay;
+pub(crate) mod retention;
 mod turns;
 
 use std::{panic::AssertUnwindSafe, sync::Arc};

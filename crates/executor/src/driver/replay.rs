@@ -7,7 +7,7 @@ use countersign_evidence::{Chain, Segment};
 use countersign_store::executor::{Lease, StoredSegment};
 use tonic::Code;
 
-use super::{Quit, fault, ledger::Ledger, turns::Driver};
+use super::{Quit, fault, ledger::Ledger, retention, turns::Driver};
 use crate::{
     ids::RunId,
     runtime::{Runtime, Seat},
@@ -24,8 +24,11 @@ pub(super) async fn resume<'a>(
     seat: &'a Seat,
 ) -> Result<Option<Driver<'a>>, Quit> {
     seat.mail.store(false, Ordering::SeqCst);
-    let Some(row) = runtime.journal.run(&id.text).await? else { return Ok(None) };
-    let messages = runtime.journal.messages(&id.text).await?;
+    let (row, messages) = futures::try_join!(runtime.journal.run(&id.text), runtime.journal.messages(&id.text))?;
+    let Some(row) = row else { return retention::refuse(runtime, id, lease, messages).await.map(|()| None) };
+    if messages.is_empty() && retention::cutoff(runtime).is_some_and(|cutoff| row.is_spent(cutoff)) {
+        return retention::delete(runtime, id, lease).await.map(|()| None);
+    }
     if row.state.set_aside {
         return fault::answer(runtime, id, lease, row, messages).await.map(|()| None);
     }

@@ -18,7 +18,11 @@ use futures::{
 };
 use tokio::{sync::oneshot, time::Instant};
 
-use super::{Quit, calls::{Answer, Intent}, ledger::Ledger};
+use super::{
+    Quit,
+    calls::{Answer, Intent},
+    ledger::Ledger,
+};
 use crate::{
     gates::Pass,
     ids::RunId,
@@ -179,18 +183,27 @@ impl<'a> Driver<'a> {
         }
     }
 
+    /// Waits for the store, and keeps calls and the judgement moving without yet taking what they bring.
+    ///
+    /// A call must not time out behind a slow disk, and a judgement may hold the connection that the store needs.
+    async fn meanwhile<T>(&mut self, store: impl Future<Output = T>, answers: &mut Vec<Answer>) -> T {
+        let (mut store, mut judged) = (pin!(store), false);
+        loop {
+            tokio::select! {
+                biased;
+                Some(answer) = self.in_flight.next(), if !self.in_flight.is_empty() => answers.push(answer),
+                Some(verdict) = OptionFuture::from(self.judging.as_mut()), if !judged => {
+                    (self.judging, judged) = (Some(async { verdict }.boxed()), true);
+                }
+                result = &mut store => return result,
+            }
+        }
+    }
+
     async fn commit(&mut self) -> Result<(), Quit> {
         let mut early = Vec::new();
         if let Some(append) = self.ledger.take(&self.run, self.runtime.world.now()) {
-            let mut written = pin!(self.runtime.writer.append(append));
-            // Calls that are already out must not stall, or time out, behind a slow disk.
-            let result = loop {
-                tokio::select! {
-                    biased;
-                    result = &mut written => break result,
-                    Some(answer) = self.in_flight.next(), if !self.in_flight.is_empty() => early.push(answer),
-                }
-            };
+            let result = self.meanwhile(self.runtime.writer.append(append), &mut early).await;
             match result {
                 Appended::Done => self.unsaved.clear(),
                 Appended::Duplicate => {
@@ -225,14 +238,8 @@ impl<'a> Driver<'a> {
 
     async fn read_inbox(&mut self) -> Result<(), Quit> {
         let (runtime, id) = (self.runtime, self.id);
-        let (mut early, mut reading) = (Vec::new(), runtime.journal.messages(&id.text));
-        let messages = loop {
-            tokio::select! {
-                biased;
-                Some(answer) = self.in_flight.next(), if !self.in_flight.is_empty() => early.push(answer),
-                messages = &mut reading => break messages,
-            }
-        };
+        let mut early = Vec::new();
+        let messages = self.meanwhile(runtime.journal.messages(&id.text), &mut early).await;
         early.into_iter().for_each(|answer| self.take_answer(answer));
         // The scheduler rings again for what could not be read, and calls in flight must not be dropped over it.
         self.take_messages(messages.unwrap_or_default())

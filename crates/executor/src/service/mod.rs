@@ -64,6 +64,7 @@ serve! {
 impl Executor {
     async fn tools(&self, caller: Caller, _: ListToolsRequest) -> Result<ListToolsResponse, Problem> {
         caller.require(&[Role::Author, Role::Publisher, Role::Auditor], "list tools")?;
+        let now = self.runtime.world.now();
         let tools = self.runtime.tools.list(&caller.tenant).map(|tool| &tool.definition).map(|tool| Tool {
             name: tool.name.clone(),
             description: tool.description.clone(),
@@ -72,7 +73,7 @@ impl Executor {
             output_schema_json: json_field(tool.output_schema.as_ref().map(|schema| schema.document())),
             digest: tool.digest.to_string(),
             hints_json: json_field(tool.hints.as_ref()),
-            health: "healthy".to_owned(),
+            health: self.runtime.gates.get(&tool.name).map_or("healthy", |gate| gate.health(now)).to_owned(),
         });
         Ok(ListToolsResponse { items: tools.collect() })
     }

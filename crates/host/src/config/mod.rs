@@ -6,6 +6,7 @@ mod rules;
 #[cfg(test)]
 mod tests;
 mod tools;
+mod webhooks;
 
 use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf};
 
@@ -14,6 +15,7 @@ pub use load::ConfigError;
 pub use rules::is_name;
 use serde::Deserialize;
 pub use tools::*;
+pub use webhooks::*;
 
 use crate::{Kind, Role};
 
@@ -33,9 +35,11 @@ pub struct Config {
     pub policies: PoliciesConfig,
     pub approvals: ApprovalsConfig,
     pub executor: ExecutorConfig,
+    pub retention: RetentionConfig,
     pub keys: Vec<KeyConfig>,
     pub tools: BTreeMap<String, HttpToolConfig>,
     pub mcp_servers: BTreeMap<String, McpServerConfig>,
+    pub webhooks: BTreeMap<String, WebhookConfig>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -106,6 +110,13 @@ impl Default for ExecutorConfig {
     fn default() -> Self {
         Self { max_active_runs: 4096, shutdown_grace: Span::seconds(30) }
     }
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct RetentionConfig {
+    /// How long after its last change an ended run is deleted. Without it, nothing is.
+    pub ended_runs: Option<Span>,
 }
 
 #[derive(Debug, Clone, Deserialize)]

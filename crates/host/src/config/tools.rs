@@ -1,8 +1,8 @@
 //! The settings of HTTP tools and MCP servers.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{collections::BTreeMap, num::NonZeroU32, path::PathBuf};
 
-use countersign_data::Effect;
+use countersign_data::{Effect, Span};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -28,6 +28,10 @@ pub struct HttpToolConfig {
     pub input_schema: Option<Value>,
     pub output_schema: Option<Value>,
     pub timeout_ms: Option<u64>,
+    /// The most calls to one tool that one executor has out at once.
+    pub max_concurrency: Option<NonZeroU32>,
+    #[serde(default)]
+    pub breaker: BreakerConfig,
     /// Statuses, besides the usual 4xx, by which the tool says that it did nothing.
     #[serde(default)]
     pub refused_statuses: Vec<u16>,
@@ -60,12 +64,32 @@ pub struct McpServerConfig {
     #[serde(default)]
     pub refusals: Vec<String>,
     pub timeout_ms: Option<u64>,
+    /// The most calls to one tool that one executor has out at once.
+    pub max_concurrency: Option<NonZeroU32>,
+    #[serde(default)]
+    pub breaker: BreakerConfig,
     /// How long the server has to start and list its tools.
     pub start_timeout_ms: Option<u64>,
     #[serde(default = "default_tenant")]
     pub tenant: String,
     #[serde(default)]
     pub shared: bool,
+}
+
+/// After `errors` failures within `window`, a tool gets no call for `cooldown`, and then one at a time until it answers.
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct BreakerConfig {
+    /// Zero turns the breaker off.
+    pub errors: u32,
+    pub window: Span,
+    pub cooldown: Span,
+}
+
+impl Default for BreakerConfig {
+    fn default() -> Self {
+        Self { errors: 5, window: Span::seconds(10), cooldown: Span::seconds(10) }
+    }
 }
 
 /// A header or variable: plain text, or a secret named by its variable.

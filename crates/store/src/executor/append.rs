@@ -14,6 +14,13 @@ const UPDATE_RUN: &str = " ON CONFLICT (id) DO UPDATE SET status = excluded.stat
     needs_person = excluded.needs_person, set_aside = excluded.set_aside, result_seq = excluded.result_seq,
     wake_at = excluded.wake_at, updated_at = excluded.updated_at";
 
+const DELETE_RUN: [&str; 4] = [
+    "DELETE FROM runs WHERE id = $1",
+    "DELETE FROM journal WHERE run_id = $1",
+    "DELETE FROM start_keys WHERE run_id = $1",
+    "DELETE FROM client_calls WHERE run_id = $1",
+];
+
 impl Runs {
     pub(super) async fn commit(&self, batch: &[Append], repeat: bool) -> Result<Vec<Appended>> {
         // `None` is "still to write".
@@ -144,6 +151,9 @@ impl Runs {
                 for (id, reply) in &append.replies {
                     let answer = sqlx::query("UPDATE inbox SET reply = $1, command = NULL WHERE id = $2");
                     answer.bind(reply).bind(id).execute(&mut *tx).await?;
+                }
+                for delete in DELETE_RUN.into_iter().filter(|_| append.delete) {
+                    sqlx::query(delete).bind(&append.run_id).execute(&mut *tx).await?;
                 }
                 for call in &append.unsent {
                     let forget =

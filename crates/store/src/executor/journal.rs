@@ -63,6 +63,14 @@ impl Journal for Runs {
         }))
     }
 
+    async fn oldest(&self, after_id: &str, before_id: &str) -> Result<Vec<RunRow>> {
+        let rows: Vec<RunColumns> = with_pool!(self.store, read, |pool| {
+            let select = sqlx::query_as(concat!(select_runs!(), " WHERE id > $1 AND id < $2 ORDER BY id LIMIT 500"));
+            select.bind(after_id).bind(before_id).fetch_all(pool).await?
+        });
+        Ok(rows.into_iter().map(run_row).collect())
+    }
+
     async fn post(&self, message: &Message, shard: usize, now: Timestamp) -> Result<()> {
         with_pool!(self.store, write, |pool| {
             let insert = sqlx::query(

@@ -66,6 +66,12 @@ impl Tables {
         }
         self.calls
             .retain(|it| !(it.run_id == append.run_id && it.status == JUDGING && append.unsent.contains(&it.call)));
+        if append.delete {
+            self.runs.remove(&append.run_id);
+            self.journal.remove(&append.run_id);
+            self.keys.retain(|_, (_, run)| *run != append.run_id);
+            self.calls.retain(|call| call.run_id != append.run_id);
+        }
         Appended::Done
     }
 
@@ -113,6 +119,12 @@ impl Journal for Memory {
         let mut due: Vec<_> = due.filter(|due| due.0 <= until.0 && due > after).collect();
         due.sort();
         Ok(due)
+    }
+
+    async fn oldest(&self, after_id: &str, before_id: &str) -> Result<Vec<RunRow>> {
+        let tables = self.0.lock();
+        let runs = tables.runs.values().map(|(_, row)| row);
+        Ok(runs.filter(|row| after_id < &*row.id && *row.id < *before_id).cloned().collect())
     }
 
     async fn post(&self, message: &Message, shard: usize, now: Timestamp) -> Result<()> {

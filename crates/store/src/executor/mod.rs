@@ -39,6 +39,9 @@ pub trait Journal: Send + Sync {
     /// The next few runs of `shards` that are to wake by `until`, as `(wake_at, id)` after `after`.
     async fn due(&self, shards: ShardSet, until: Timestamp, after: &(i64, String)) -> Result<Vec<(i64, String)>>;
 
+    /// The next few runs, of any tenant, whose ids lie between these two. Oldest first.
+    async fn oldest(&self, after_id: &str, before_id: &str) -> Result<Vec<RunRow>>;
+
     /// Puts a command in a run's inbox, unless its id is there already.
     async fn post(&self, message: &Message, shard: usize, now: Timestamp) -> Result<()>;
 

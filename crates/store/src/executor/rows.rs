@@ -1,6 +1,6 @@
 //! The executor's rows.
 
-use countersign_data::Digest;
+use countersign_data::{Digest, Timestamp};
 
 /// One bit for each shard.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -44,6 +44,17 @@ pub struct RunState {
     /// The event that holds the output or the error, or zero.
     pub result_seq: i64,
     pub wake_at: Option<i64>,
+}
+
+impl RunRow {
+    /// Whether the run has ended, has nothing left to do or to ask, and was last changed before `before`.
+    pub fn is_spent(&self, before: Timestamp) -> bool {
+        let RunState { status, needs_person, wake_at, .. } = &self.state;
+        matches!(&**status, "completed" | "failed" | "cancelled")
+            && !needs_person
+            && wake_at.is_none()
+            && self.updated_at < before.0
+    }
 }
 
 /// The events that one run added in one commit.
@@ -128,6 +139,8 @@ pub struct Append {
     pub calls: Vec<ClientCall>,
     /// Calls that were judged and did not leave.
     pub unsent: Vec<String>,
+    /// Deletes the run, with its journal and its start's key.
+    pub delete: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -27,6 +27,7 @@ on_every_store!(
     of_two_starts_with_one_key_the_second_leaves_no_trace,
     a_command_waits_until_its_reply_is_committed,
     due_runs_are_those_of_the_given_shards_in_order_of_time,
+    a_deleted_run_leaves_neither_journal_nor_key,
     lists_filter_and_page_within_a_tenant,
     a_clients_second_call_sees_the_first_while_it_is_still_judged,
 );
@@ -171,4 +172,13 @@ async fn a_clients_second_call_sees_the_first_while_it_is_still_judged(journal: 
     assert_eq!(seen(call("c", 4), 0).await, ["a succeeded"]);
     assert!(seen(ClientCall { client: "other".into(), ..call("d", 5) }, 0).await.is_empty());
     assert!(seen(call("e", 100_000), 4).await.is_empty());
+}
+
+async fn a_deleted_run_leaves_neither_journal_nor_key(journal: &dyn Journal) {
+    let lease = lease(journal, 0).await;
+    let key = Some(StartKey { key: "k".into(), input_digest: "d".into() });
+    commit(journal, &[Append { key, ..append("a", lease, 1) }, append("b", lease, 1), append("c", lease, 1)]).await;
+    commit(journal, &[Append { run_id: "a".into(), lease, delete: true, ..Append::default() }]).await;
+    assert!(journal.read("a", 0, 1).await.unwrap().is_empty() && journal.started("k").await.unwrap().is_none());
+    assert_eq!(journal.oldest("", "c").await.unwrap(), [append("b", lease, 1).row.unwrap()]);
 }

@@ -56,7 +56,7 @@ pub fn token(subject: &str) -> String {
 
 /// What a test changes in the stack.
 pub struct Setup {
-    /// Added to `countersign.toml`.
+    /// Added to `countersign.toml`, with `{tools}` standing for the address of the mock tools.
     pub config: String,
     /// The rules of the package `countersign`.
     pub policy: &'static str,
@@ -94,7 +94,7 @@ impl Stack {
     /// Writes the config and serves the tools, but starts nothing of the product.
     pub async fn configure(setup: Setup) -> Self {
         let (folder, tools) = (TempDir::new().unwrap(), Tools::serve().await);
-        let mut config = format!("{}\n[policies]\ndir = 'policies'\n", setup.config);
+        let mut config = setup.config.replace("{tools}", &tools.address.to_string()) + "\n[policies]\ndir = 'policies'\n";
         for (subject, kind, role, tenant) in KEYS {
             config += &format!("[[keys]]\nsubject = '{subject}'\nkind = '{kind}'\nroles = ['{role}']\n");
             config += &format!("tenant = '{tenant}'\ntoken_env = 'TOKEN_{subject}'\n");
