@@ -4,7 +4,7 @@
 
 use countersign_data::{Digest, Effect, Fate, Span, Timestamp};
 use countersign_flow::{Name, Retry};
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer, de::IgnoredAny};
 
 use crate::payload::*;
 
@@ -251,10 +251,13 @@ macro_rules! with_payloads {
                 #[derive(Deserialize)]
                 struct Header {
                     time: Timestamp,
+                    digest: Option<IgnoredAny>,
                     #[serde(flatten)]
                     event: Event,
                 }
-                let Header { time, mut event } = serde_json::from_slice(header)?;
+                let Header { time, digest, mut event } = serde_json::from_slice(header)?;
+                // A payload that was erased must not pass for one that was never there.
+                let payload = payload.or(digest.map(|_| &[][..]));
                 match &mut event {
                     $(Self::$always { data, .. } => *data = serde_json::from_slice(payload.unwrap_or_default())?,)*
                     $(Self::$sometimes { data, .. } => *data = payload.map(serde_json::from_slice).transpose()?,)*

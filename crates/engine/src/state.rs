@@ -215,6 +215,11 @@ pub(crate) struct Each {
     /// Parked items whose calls have been approved.
     pub cleared: BTreeSet<usize>,
     pub batch: Option<Name>,
+    /// Parked items can still make calls, on other branches or after a rejection. So with batches, the concurrency also
+    /// bounds these items, which have so many calls in flight.
+    pub calling: BTreeMap<usize, usize>,
+    /// The calls that may be waiting to join those.
+    pub judging: BTreeSet<CallId>,
 }
 
 #[derive(Debug, Clone, PartialEq)]

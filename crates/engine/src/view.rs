@@ -175,7 +175,8 @@ impl Run {
 
     /// The call, if it still waits for a verdict that could let it go.
     pub fn call_to_judge(&self, id: &CallId) -> Option<OpenCall> {
-        self.open_call_in(id, &Phase::Judging).filter(|_| !self.is_paused() && !self.is_stopping(&self.calls[id]))
+        let may_go = |call| !self.is_paused() && !self.is_stopping(call) && self.has_turn(call);
+        self.open_call_in(id, &Phase::Judging).filter(|_| may_go(&self.calls[id]))
     }
 
     /// The call, if its intent is recorded and its outcome is not.

@@ -53,6 +53,7 @@ impl Run {
         }
         let old = std::mem::replace(&mut self.call_mut(id).phase, phase);
         self.tally.of(&old).into_iter().for_each(|count| *count -= 1);
+        self.pass_turn(id, &old);
         if let Phase::BackingOff(until) = old {
             self.timers.remove(&(until, Timer::Retry(id.clone())));
         }

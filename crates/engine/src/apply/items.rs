@@ -13,6 +13,42 @@ impl Run {
         each
     }
 
+    /// The items around a node whose `ForEachNode`s batch approvals, innermost first: scope, node and index.
+    pub(crate) fn batching_items(&self, step: Option<Step>) -> impl Iterator<Item = (ScopeId, Step, usize)> {
+        std::iter::successors(step, |step| self.scopes[&step.scope].parent).filter_map(|Step { scope: id, .. }| {
+            let scope = &self.scopes[&id];
+            let (item, parent) = scope.item.as_ref().zip(scope.parent)?;
+            self.for_each(parent).batch_approval.then_some((id, parent, item.index))
+        })
+    }
+
+    /// Whether the call could leave now within the concurrency of those nodes.
+    pub(crate) fn has_turn(&self, call: &Call) -> bool {
+        self.batching_items(call.step).all(|(_, step, index)| {
+            let calling = &self.each(step).calling;
+            calling.contains_key(&index) || calling.len() < self.for_each(step).concurrency
+        })
+    }
+
+    /// Follows a call from its `old` phase, and offers the turn that it may have left to the next in line.
+    pub(super) fn pass_turn(&mut self, id: &CallId, old: &Phase) {
+        let call = &self.calls[id];
+        let (judging, in_flight) = (call.phase == Phase::Judging, call.phase == Phase::InFlight);
+        for (_, step, index) in self.batching_items(call.step).collect::<Vec<_>>() {
+            let each = self.each_mut(step);
+            let out = each.calling.remove(&index).unwrap_or(0) + usize::from(in_flight);
+            let out = out - usize::from(*old == Phase::InFlight);
+            each.calling.extend((out > 0).then_some((index, out)));
+            if judging {
+                each.judging.insert(id.clone());
+            } else if (each.judging.remove(id) || *old == Phase::InFlight)
+                && let Some(next) = each.judging.first().cloned()
+            {
+                self.plan(Task::Call(next));
+            }
+        }
+    }
+
     pub(super) fn list_items(&mut self, step: Step, items: &Data) {
         self.slot_mut(step).stage = Stage::Iterating(Box::new(Each { items: items.clone(), ..Each::default() }));
         self.plan(Task::Step(step));

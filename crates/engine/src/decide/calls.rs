@@ -106,7 +106,7 @@ impl Decider<'_> {
                     (None, Some(reasons)) => {
                         let (scope, item) = (
                             call.step.map_or(0, |step| step.scope),
-                            call.step.and_then(|step| self.batching_item(step)),
+                            self.run.batching_items(call.step).next().map(|(item, ..)| item),
                         );
                         let at = At { node: of.node.clone(), scope };
                         self.emit(Event::CallHeld { of, policy, definition, item, data: WithReasons { reasons } });

@@ -37,14 +37,4 @@ impl Decider<'_> {
         }
         self.run.plan(Task::Step(step));
     }
-
-    /// The item, if any, whose `ForEachNode` batches the approvals of this node's calls.
-    pub(super) fn batching_item(&self, step: Step) -> Option<ScopeId> {
-        let mut scopes =
-            std::iter::successors(Some(step.scope), |id| self.run.scopes[id].parent.map(|parent| parent.scope));
-        scopes.find(|id| {
-            let scope = &self.run.scopes[id];
-            scope.item.is_some() && scope.parent.is_some_and(|parent| self.run.for_each(parent).batch_approval)
-        })
-    }
 }

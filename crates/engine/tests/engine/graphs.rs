@@ -182,3 +182,12 @@ fn an_early_signal_is_kept_a_repeated_one_is_dropped_and_a_missing_one_times_out
     assert_eq!(bench.output(), json!([7, "timeout"]));
     assert_eq!(bench.signal("paid", json!(8), None), Err("run_ended".into()));
 }
+
+#[test]
+fn an_output_that_was_erased_does_not_replay_as_null() {
+    let decode = |rest: &str| {
+        let header = format!(r#"{{"time":0,"type":"step_completed","node":"a","taken":[]{rest}}}"#);
+        countersign_engine::Event::decode(header.as_bytes(), None)
+    };
+    assert!(decode("").is_ok() && decode(r#","digest":"00""#).is_err());
+}

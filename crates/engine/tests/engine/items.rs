@@ -92,3 +92,20 @@ fn a_batch_reaches_calls_inside_a_subflow() {
     bench.succeed("each[1]/s/pay", json!(1));
     assert_eq!((bench.run.status(), bench.output()["skipped"].clone()), (Status::Completed, json!([0])));
 }
+
+#[test]
+fn items_that_gave_up_their_places_still_call_within_the_concurrency() {
+    let start = |body: &str| {
+        let each = format!("{{items: [0, 1, 2], concurrency: 1, batch_approval: true, body: {}}}", graph(body));
+        Bench::start(&format!("each ForEach {each}\n start > each"), json!({}))
+    };
+    let beside = start("pay Call {args: {amount: 6000}}\n tell Call");
+    let mut after = start("pay Call {args: {amount: 6000}}\n tell Call\n pay > tell {on_error: true}");
+    after.decide(1, false).unwrap();
+    for mut bench in [beside, after] {
+        for index in 0..3 {
+            assert_eq!(bench.sent.len(), index + 1);
+            bench.succeed(&format!("each[{index}]/tell"), json!(index));
+        }
+    }
+}
