@@ -1,11 +1,6 @@
 //! What was acknowledged survives `kill -9`.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fs,
-    path::Path,
-    process::Command,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::join_all;
 use reqwest::Method;
@@ -15,32 +10,16 @@ use crate::harness::*;
 
 #[tokio::test]
 async fn a_commit_approved_after_a_crash_is_made_exactly_once() {
-    let server = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../.tools/venv/bin/mcp-server-git");
-    assert!(server.exists(), "mcp-server-git is not installed; run the tests with .ci/test");
-    let repository = tempfile::tempdir().unwrap();
-    let git = |args: &str| {
-        let mut git = Command::new("git");
-        git.args(args.split(' ')).current_dir(&repository).env("GIT_CONFIG_GLOBAL", "/dev/null");
-        let output = git.output().unwrap();
-        assert!(output.status.success(), "{output:?}");
-        String::from_utf8(output.stdout).unwrap()
-    };
-    git("init");
-    git("config user.name test");
-    git("config user.email test@example.com");
-    git("commit --allow-empty -m first");
-    fs::write(repository.path().join("notes.txt"), "hello").unwrap();
-    git("add notes.txt");
-
-    let config = format!("[mcp_servers.git]\ncommand = [{server:?}]\neffects = {{ git_status = 'read' }}");
+    let repository = Repository::new();
+    let git = |args| repository.git(args);
     let policy = r#"needs_approval contains "a commit" if input.tool.name == "git__git_commit""#;
-    let mut stack = Stack::start_with(Setup { config, policy }).await;
+    let mut stack = Stack::start_with(Setup { config: repository.server(), policy }).await;
     let node = |id, tool| json!({"id": id, "type": "AgenticAdapter", "data": {"mcp_capability": tool}});
     let report = respond(json!({"before": "=nodes.status.text", "commit": "=nodes.commit.text"}));
     let nodes = [node("status", "git__git_status"), node("commit", "git__git_commit"), report];
     stack.admin.publish(&chain("commit", &nodes)).await;
 
-    let input = json!({"repo_path": repository.path(), "message": "second"});
+    let input = repository.commit("second");
     let run = stack.admin.run("commit", input.clone()).await;
     let approval = stack.admin.approval(&run).await;
     assert_eq!((text(&approval, "tool"), &approval["args"]), ("git__git_commit", &input));

@@ -1,6 +1,6 @@
 //! `countersign up`: one process on one data folder.
 
-use std::fs;
+use std::{fs, os::unix::fs::PermissionsExt};
 
 use serde_json::json;
 use tokio::net::TcpListener;
@@ -52,4 +52,29 @@ async fn a_broken_policy_or_config_stops_the_start_and_says_where() {
     assert_says(&up().await, "test.rego:3: ");
     stack.write("countersign.toml", "[polices]\ndir = 'policies'\n");
     assert_says(&up().await, "did you mean \"policies\"");
+}
+
+#[tokio::test]
+async fn ctrl_c_lets_a_call_to_a_local_mcp_server_finish() {
+    let repository = Repository::new();
+    let hook = repository.path().join(".git/hooks/pre-commit");
+    fs::write(&hook, "#!/bin/sh\n: >held\nwhile [ -e held ]; do sleep 0.05; done\n").unwrap();
+    fs::set_permissions(&hook, fs::Permissions::from_mode(0o755)).unwrap();
+    let mut stack = Stack::configure(Setup { config: repository.server(), ..Setup::default() }).await;
+    let mut up = stack.command(&["up", "--listen", "127.0.0.1:0"]);
+    up.process_group(0);
+    let mut up = Process::spawn(up);
+    let admin = Client::new(&up.says("listening on ").await, &token("admin"));
+    admin.publish(&chain("commit", &[call("commit", "git__git_commit")])).await;
+    let run = admin.start("commit", repository.commit("second")).await;
+
+    let held = repository.path().join("held");
+    eventually("the commit to begin", async || held.exists().then_some(())).await;
+    up.ctrl_c().await;
+    up.says("Stopping").await;
+    fs::remove_file(held).unwrap();
+    assert!(up.ended().await.success());
+    assert_eq!(repository.git("log --format=%s"), "second\nfirst\n");
+    stack.restart().await;
+    stack.admin.ends(&run, "completed").await;
 }

@@ -2,6 +2,7 @@
 
 mod client;
 mod process;
+mod repository;
 mod stack;
 mod tools;
 
@@ -9,6 +10,7 @@ use std::time::Duration;
 
 pub use client::{Client, Reply};
 pub use process::{Finished, Process, countersign, finish};
+pub use repository::Repository;
 use serde_json::{Value, json};
 pub use stack::{Setup, Stack, TOOL_SECRET, token};
 

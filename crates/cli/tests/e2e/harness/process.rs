@@ -93,8 +93,17 @@ impl Process {
 
     /// Sends a signal, such as `TERM`.
     pub async fn signal(&self, name: &str) {
-        let id = self.child.id().expect("it has already ended").to_string();
-        let kill = Command::new("sh").args(["-c", "kill -s $0 $1", name, &id]).status();
+        self.send(name, "").await;
+    }
+
+    /// Interrupts its whole process group, as a terminal does. It must have been spawned in a group of its own.
+    pub async fn ctrl_c(&self) {
+        self.send("INT", "-").await;
+    }
+
+    async fn send(&self, signal: &str, sign: &str) {
+        let target = format!("{sign}{}", self.child.id().expect("it has already ended"));
+        let kill = Command::new("sh").args(["-c", "kill -s $0 -- $1", signal, &target]).status();
         assert!(kill.await.unwrap().success());
     }
 
