@@ -42,6 +42,8 @@ enum Command {
     Init(init::Init),
     /// Find every problem in flows and policies
     Check(check::Check),
+    /// Print the JSON Schema of flow files, for editors
+    Schema,
     /// Run one flow with no server
     Run(run::Run),
     /// Serve everything from one process
@@ -73,6 +75,9 @@ impl Command {
             Self::Run(run) => return run.run().await,
             Self::Demo(demo) => demo.run().await,
             Self::Init(init) => init.run(),
+            Self::Schema => {
+                Ok(Text::new().json(&serde_json::from_str::<serde_json::Value>(countersign_flow::SCHEMA)?).out()?)
+            }
             Self::Up(up) => up.run().await,
             Self::Backup(backup) => backup.take().await,
             Self::Restore(backup) => backup.restore().await,

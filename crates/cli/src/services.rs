@@ -34,17 +34,19 @@ impl ConfigFile {
 pub struct Services {
     store: Store,
     executor: Executor,
+    pub orchestrator: Orchestrator,
 }
 
 impl Services {
     pub async fn start(config: &Config, store: Store, links: &Links) -> Result<Self> {
         Guardian::open(config)?.bind(links);
-        Orchestrator::new(store.clone(), links.clone()).bind(links);
+        let orchestrator = Orchestrator::new(store.clone(), links.clone());
+        orchestrator.bind(links);
         let toolbox = Toolbox::connect(config).await?;
         // Last, because it recovers runs at once and they need the others.
         let executor = Executor::start(config, store.clone(), Bus::local(), links.clone(), toolbox).await?;
         executor.bind(links);
-        Ok(Self { store, executor })
+        Ok(Self { store, executor, orchestrator })
     }
 
     pub async fn stop(self) {

@@ -58,6 +58,7 @@ pub struct Server {
     pub gateway: Gateway,
     services: Services,
     serving: JoinHandle<io::Result<()>>,
+    schedules: JoinHandle<()>,
 }
 
 impl Server {
@@ -71,7 +72,9 @@ impl Server {
         let services = Services::start(config, store, &links).await?;
         let url = format!("http://{}", listener.local_addr()?);
         let serving = tokio::spawn(gateway.serve(listener, stop.clone()));
-        Ok(Self { url, gateway, services, serving })
+        // Only a server fires schedules: `countersign run` on the same data must start nothing but its own flow.
+        let schedules = tokio::spawn(services.orchestrator.clone().keep_schedules(stop.clone()));
+        Ok(Self { url, gateway, services, serving, schedules })
     }
 
     /// The lines that point the client commands here.
@@ -84,7 +87,9 @@ impl Server {
     /// Serves until the token is cancelled, then lets requests and calls finish.
     pub async fn stopped(self) -> Result<()> {
         let served = self.serving.await;
+        let kept = self.schedules.await;
         self.services.stop().await;
+        kept?;
         Ok(served??)
     }
 }

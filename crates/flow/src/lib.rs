@@ -1,6 +1,7 @@
 //! The flow document, its checks and its expressions. It does no I/O and reads no clock.
 
 mod catalog;
+mod endpoint;
 pub mod expr;
 mod failover;
 mod fields;
@@ -9,6 +10,7 @@ mod model;
 mod problem;
 mod read;
 mod references;
+mod schedule;
 pub mod settings;
 mod shape;
 
@@ -16,11 +18,16 @@ use std::collections::BTreeSet;
 
 pub use catalog::Catalog;
 use countersign_data::Document;
+pub use endpoint::check_endpoint;
 pub use model::*;
 pub use problem::Problem;
 use problem::Problems;
+pub use schedule::Schedule;
 use serde_json::Value;
 pub use settings::check_id;
+
+/// The JSON Schema of the flow document, for editors.
+pub const SCHEMA: &str = include_str!("../flow.schema.json");
 
 pub const MAX_NODES: usize = 10_000;
 pub const MAX_CONNECTIONS: usize = 50_000;
@@ -44,6 +51,7 @@ pub struct Report {
     /// What a reviewer should know, such as the order of a failover group.
     pub notes: Vec<String>,
     pub subflows: BTreeSet<String>,
+    pub request: Request,
 }
 
 /// Finds every problem of a flow in one pass.
@@ -64,5 +72,5 @@ pub fn check(document: &Document, catalog: &Catalog) -> Report {
             notes.push(format!("failover group: {}", members.join(", then ")));
         }
     });
-    Report { problems, notes, subflows: flow.subflows }
+    Report { problems, notes, subflows: flow.subflows, request: flow.request }
 }

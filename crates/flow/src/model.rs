@@ -8,7 +8,7 @@ use std::{
 use countersign_data::{Schema, Span};
 use serde::{Deserialize, Serialize};
 
-use crate::expr::Template;
+use crate::{Schedule, expr::Template};
 
 /// A node's id, a tool's name or a flow's id. Events repeat these often, so they are shared.
 pub type Name = Arc<str>;
@@ -26,7 +26,9 @@ pub struct Flow {
 #[derive(Debug, Default)]
 pub struct Request {
     pub schema: Option<Schema>,
+    /// An extra path at which a POST starts a run.
     pub endpoint: Option<String>,
+    pub schedule: Option<Schedule>,
     /// How long the whole run may take.
     pub timeout: Option<Span>,
 }

@@ -5,10 +5,11 @@ use std::{collections::BTreeSet, sync::Arc};
 use serde_json::Value;
 
 use crate::{
-    MAX_CONNECTIONS, MAX_NODES,
+    MAX_CONNECTIONS, MAX_NODES, check_endpoint,
     fields::{Fields, null},
     model::*,
     problem::Problems,
+    schedule,
     settings::{self, check_id},
     shape::{self, Connection},
 };
@@ -166,7 +167,13 @@ impl Reader {
 }
 
 fn request(data: &mut Fields<'_>) -> Request {
-    Request { schema: data.schema("schema"), endpoint: data.fixed("endpoint"), timeout: data.fixed("timeout") }
+    let (schema, endpoint) = (data.schema("schema"), data.fixed::<String>("endpoint"));
+    if let Some(path) = &endpoint
+        && let Err(error) = check_endpoint(path)
+    {
+        data.problem("endpoint", "bad_endpoint", format!("cannot have the endpoint {path:.80?}: {error}"));
+    }
+    Request { schedule: schedule::read(data, schema.as_ref()), schema, endpoint, timeout: data.fixed("timeout") }
 }
 
 fn adapter(id: &Name, data: &mut Fields<'_>) -> Adapter {
@@ -258,3 +265,6 @@ fn connection(value: &Value, pointer: String, problems: &mut Problems) -> Option
     fields.finish(&[&NOTES[..], &["id", "type", "anchors"]].concat());
     Some(Connection { source, target, edge })
 }
+
+#[cfg(test)]
+mod tests;

@@ -108,22 +108,24 @@ impl<const LIMIT: usize, S: Sync> FromRequest<S> for RawBody<LIMIT> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, _: &S) -> Result<Self> {
-        let too_large =
-            || Problem::too_large(format!("the body is over the limit of {} MiB ({LIMIT} bytes)", LIMIT >> 20));
-        let body = request.into_body();
-        if body.size_hint().lower() > LIMIT as u64 {
-            return Err(too_large().into());
-        }
-        let read = tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, LIMIT).collect()).await.map_err(|_| {
-            let detail = format!("the body did not arrive within the limit of {} seconds", BODY_TIMEOUT.as_secs());
-            ApiError::new(StatusCode::REQUEST_TIMEOUT, "body_timeout", detail)
-        })?;
-        let bytes = match read {
-            Ok(collected) => collected.to_bytes(),
-            Err(error) if error.is::<LengthLimitError>() => return Err(too_large().into()),
-            Err(error) => return Err(Problem::invalid("invalid_body", format!("the body broke off: {error}")).into()),
-        };
+        let bytes = read_body(request.into_body(), LIMIT).await?;
         Ok(Self(if bytes.is_empty() { Bytes::from_static(b"{}") } else { bytes }))
+    }
+}
+
+pub(crate) async fn read_body(body: axum::body::Body, limit: usize) -> Result<Bytes> {
+    let too_large = || Problem::too_large(format!("the body is over the limit of {} MiB ({limit} bytes)", limit >> 20));
+    if body.size_hint().lower() > limit as u64 {
+        return Err(too_large().into());
+    }
+    let read = tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, limit).collect()).await.map_err(|_| {
+        let detail = format!("the body did not arrive within the limit of {} seconds", BODY_TIMEOUT.as_secs());
+        ApiError::new(StatusCode::REQUEST_TIMEOUT, "body_timeout", detail)
+    })?;
+    match read {
+        Ok(collected) => Ok(collected.to_bytes()),
+        Err(error) if error.is::<LengthLimitError>() => Err(too_large().into()),
+        Err(error) => Err(Problem::invalid("invalid_body", format!("the body broke off: {error}")).into()),
     }
 }
 

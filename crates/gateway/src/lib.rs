@@ -7,6 +7,7 @@ mod keyring;
 mod openapi;
 mod routes;
 mod server;
+mod webhooks;
 pub mod wire;
 
 use std::{io, sync::Arc};
@@ -21,7 +22,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tower_http::cors::CorsLayer;
 
-use crate::{keyring::Keyring, routes::App};
+use crate::{keyring::Keyring, routes::App, webhooks::Webhooks};
 
 #[derive(Debug, thiserror::Error)]
 pub enum GatewayError {
@@ -37,16 +38,19 @@ pub struct Gateway {
     store: Store,
     links: Links,
     keyring: Arc<Keyring>,
+    webhooks: Arc<Webhooks>,
     cors: Option<CorsLayer>,
 }
 
 impl Gateway {
-    /// Checks the config's origins and keys, and reads the keys' tokens from their variables.
+    /// Checks the config's origins, keys and webhooks, and reads their secrets from their variables.
     pub async fn open(config: &Config, store: Store, links: Links) -> Result<Self, GatewayError> {
         let cors = cors::layer(&config.gateway.cors_origins).map_err(GatewayError::Config)?;
-        let configured = keyring::configured(&config.keys, |name| std::env::var(name).ok());
+        let variable = |name: &str| std::env::var(name).ok();
+        let configured = keyring::configured(&config.keys, variable);
         let keyring = Arc::new(Keyring::new(configured.map_err(GatewayError::Config)?, store.clone()));
-        Ok(Self { store, links, keyring, cors })
+        let webhooks = Arc::new(Webhooks::new(&config.webhooks, variable).map_err(GatewayError::Config)?);
+        Ok(Self { store, links, keyring, webhooks, cors })
     }
 
     /// Where neither the config nor the store has a key, makes one for a human admin. Its token cannot be read again.
@@ -73,9 +77,9 @@ impl Gateway {
         listener: TcpListener,
         shutdown: CancellationToken,
     ) -> impl Future<Output = io::Result<()>> + use<> {
-        let Self { store, links, keyring, cors } = self.clone();
+        let Self { store, links, keyring, webhooks, cors } = self.clone();
         let tickets = TicketStore::new(store.clone());
-        let mut router = routes::router(App { store, links, keyring, tickets, shutdown: shutdown.clone() });
+        let mut router = routes::router(App { store, links, keyring, webhooks, tickets, shutdown: shutdown.clone() });
         if let Some(cors) = cors {
             router = router.layer(cors);
         }

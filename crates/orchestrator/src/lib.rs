@@ -1,23 +1,37 @@
-//! The service that keeps flows and their versions. It must not know how a flow runs.
+//! The service that keeps flows and their versions, and fires their schedules. It must not know how a flow runs.
 
 mod review;
+mod scheduler;
 mod service;
 mod subflows;
 
+use std::sync::Arc;
+
+use countersign_data::Timestamp;
 use countersign_host::link::{Links, MAX_MESSAGE_BYTES};
 use countersign_proto::orchestrator_service_server::OrchestratorServiceServer;
 use countersign_store::{Store, orchestrator::FlowStore};
+use tokio::sync::Notify;
 
 /// A cheap handle on the orchestrator.
 #[derive(Clone)]
 pub struct Orchestrator {
     flows: FlowStore,
     links: Links,
+    clock: Arc<dyn Fn() -> Timestamp + Send + Sync>,
+    /// Wakes the scheduler.
+    published: Arc<Notify>,
 }
 
 impl Orchestrator {
+    /// It fires no schedule until [`Self::keep_schedules`].
     pub fn new(store: Store, links: Links) -> Self {
-        Self { flows: FlowStore::new(store), links }
+        Self { flows: FlowStore::new(store), links, clock: Arc::new(countersign_host::now), published: Arc::default() }
+    }
+
+    /// Replaces the clock that schedules and publications go by.
+    pub fn with_clock(self, clock: impl Fn() -> Timestamp + Send + Sync + 'static) -> Self {
+        Self { clock: Arc::new(clock), ..self }
     }
 
     /// Answers calls on the orchestrator's link, in this process.

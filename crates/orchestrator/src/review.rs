@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use countersign_data::{Digest, Document, Schema, json, nearest};
-use countersign_flow::Catalog;
+use countersign_flow::{Catalog, Request};
 use countersign_host::{Caller, Problem};
 use countersign_proto::{FlowProblem, ListToolsRequest, SaveFlowResponse, Tool};
 use prost::Message;
@@ -19,6 +19,7 @@ pub(crate) struct Review {
     pub document: Vec<u8>,
     pub digest: Digest,
     pub subflows: Vec<String>,
+    pub request: Request,
     pub problems: Vec<FlowProblem>,
 }
 
@@ -84,6 +85,7 @@ fn check(document: &Document, catalog: &Catalog) -> Review {
         document: json::to_vec(&document.value),
         digest: Digest::of_value(&document.value),
         subflows: report.subflows.into_iter().collect(),
+        request: report.request,
         problems: problems.collect(),
     }
 }

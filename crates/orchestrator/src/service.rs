@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use countersign_host::{Caller, Page, Problem, Role};
 use countersign_proto::{self as proto, orchestrator_service_server::OrchestratorService};
-use countersign_store::orchestrator::{FlowRow, NewVersion, VersionRow};
+use countersign_store::orchestrator::{FlowRow, NewSchedule, NewVersion, Publication, VersionRow};
 use tonic::{Request, Response, Status};
 
 use crate::{Orchestrator, review, subflows};
@@ -20,7 +20,7 @@ impl OrchestratorService for Orchestrator {
         let caller = Caller::from_wire(caller)?;
         caller.require(&[Role::Author], "save a flow")?;
         countersign_flow::check_id(&flow_id).map_err(|why| Problem::invalid("invalid_flow_id", why))?;
-        let review::Review { document, digest, subflows, problems } =
+        let review::Review { document, digest, subflows, problems, .. } =
             self.review(&caller, &flow_id, source.clone()).await?;
         let new = NewVersion { digest, subflows: &subflows, document: &document, source: &source, by: &caller.sub };
         let version = self.flows.save(&caller.tenant, &flow_id, &new).await.map_err(Problem::from)?;
@@ -34,9 +34,24 @@ impl OrchestratorService for Orchestrator {
         let Some(source) = self.flows.source(&caller.tenant, &flow_id, version).await.map_err(Problem::from)? else {
             return Err(self.absent(&caller.tenant, &flow_id, Some(version)).await.into());
         };
-        review::require_no_problems(version, self.review(&caller, &flow_id, source.into()).await?.problems)?;
-        let flow = self.flows.publish(&caller.tenant, &flow_id, version, &caller.sub).await.map_err(Problem::from)?;
+        let review = self.review(&caller, &flow_id, source.into()).await?;
+        review::require_no_problems(version, review.problems)?;
+        let flow = self.publish(&caller, flow_id, Some(version), review.request).await?;
         Ok(Response::new(proto::PublishFlowResponse { flow: Some(summary(flow)) }))
+    }
+
+    async fn unpublish_flow(
+        &self,
+        request: Request<proto::UnpublishFlowRequest>,
+    ) -> Reply<proto::UnpublishFlowResponse> {
+        let proto::UnpublishFlowRequest { caller, flow_id } = request.into_inner();
+        let caller = Caller::from_wire(caller)?;
+        caller.require_person(&[Role::Publisher], "unpublish a flow")?;
+        let mut flow = self.flow(&caller.tenant, &flow_id).await?;
+        if flow.published_version.is_some() {
+            flow = self.publish(&caller, flow_id, None, Default::default()).await?;
+        }
+        Ok(Response::new(proto::UnpublishFlowResponse { flow: Some(summary(flow)) }))
     }
 
     async fn get_flow(&self, request: Request<proto::GetFlowRequest>) -> Reply<proto::GetFlowResponse> {
@@ -74,6 +89,15 @@ impl OrchestratorService for Orchestrator {
         Ok(Response::new(proto::ListVersionsResponse { items: rows.into_iter().map(describe).collect(), next }))
     }
 
+    async fn resolve_endpoint(
+        &self,
+        request: Request<proto::ResolveEndpointRequest>,
+    ) -> Reply<proto::ResolveEndpointResponse> {
+        let proto::ResolveEndpointRequest { tenant, path } = request.into_inner();
+        let flow_id = self.flows.holder(&tenant, &path).await.map_err(Problem::from)?.unwrap_or_default();
+        Ok(Response::new(proto::ResolveEndpointResponse { flow_id }))
+    }
+
     async fn resolve_flow(&self, request: Request<proto::ResolveFlowRequest>) -> Reply<proto::ResolveFlowResponse> {
         let proto::ResolveFlowRequest { tenant, flow_id, version } = request.into_inner();
         let version = (version != 0).then_some(version);
@@ -96,6 +120,31 @@ impl OrchestratorService for Orchestrator {
 }
 
 impl Orchestrator {
+    /// Makes `version`, or none, the published one, with the endpoint and schedule of its `request`.
+    async fn publish(
+        &self,
+        by: &Caller,
+        flow_id: String,
+        version: Option<u32>,
+        request: countersign_flow::Request,
+    ) -> Result<FlowRow, Problem> {
+        let schedule = request.schedule.map(|schedule| NewSchedule {
+            json: schedule.written.to_string(),
+            next_after: Box::new(move |time| schedule.next_after(time)),
+        });
+        let (at, endpoint) = ((self.clock)(), request.endpoint.clone());
+        let publication = Publication { by: by.clone(), at, flow_id, version, endpoint, schedule };
+        let Ok(flow) = self.flows.publish(publication).await? else {
+            let path = request.endpoint.unwrap_or_default();
+            let holder = self.flows.holder(&by.tenant, &path).await?;
+            let holder = holder.map_or("another flow".to_owned(), |id| format!("flow \"{id}\""));
+            let message = format!("{holder} has the endpoint {path}; choose another path, or unpublish that flow");
+            return Err(Problem::conflict("endpoint_taken", message));
+        };
+        self.published.notify_one();
+        Ok(flow)
+    }
+
     async fn flow(&self, tenant: &str, id: &str) -> Result<FlowRow, Problem> {
         self.flows.flow(tenant, id).await?.ok_or_else(|| Problem::not_found("flow", id))
     }
@@ -117,7 +166,7 @@ impl Orchestrator {
             },
             (Ok(_), None) => Problem::conflict(
                 "flow_not_published",
-                format!("flow \"{id}\" is a draft; a person must publish it first"),
+                format!("flow \"{id}\" has no published version; a person must publish one first"),
             ),
         }
     }
@@ -129,6 +178,9 @@ fn summary(flow: FlowRow) -> proto::FlowSummary {
         latest_version: flow.latest_version,
         published_version: flow.published_version.unwrap_or_default(),
         updated_at_ms: flow.updated_at.0,
+        endpoint: flow.endpoint.unwrap_or_default(),
+        next_run_at_ms: flow.next_run_at.unwrap_or_default().0,
+        schedule_error: flow.schedule_error.unwrap_or_default(),
     }
 }
 

@@ -32,6 +32,8 @@ pub enum Command {
     },
     /// Make a version the one that new runs use; an older one rolls back
     Publish { flow: String, version: u32 },
+    /// Stop new runs of a flow, and free its endpoint and schedule
+    Unpublish { flow: String },
     /// List a flow's versions, newest first
     Versions { flow: String },
 }
@@ -44,10 +46,12 @@ impl Command {
                 api.table(
                     &flows,
                     "There are no flows.",
-                    ["FLOW", "PUBLISHED", "LATEST", "UPDATED"],
+                    ["FLOW", "PUBLISHED", "LATEST", "UPDATED", "ENDPOINT", "NEXT RUN", "SCHEDULE ERROR"],
                     |it: &FlowSummary| {
                         let published = it.published_version.map_or("no".into(), |version| version.to_string());
-                        [it.id.clone(), published, it.latest_version.to_string(), it.updated_at.to_string()]
+                        let (latest, updated) = (it.latest_version.to_string(), it.updated_at.to_string());
+                        let [endpoint, error] = [&it.endpoint, &it.schedule_error].map(|text| optional(text.as_ref()));
+                        [it.id.clone(), published, latest, updated, endpoint, optional(it.next_run_at), error]
                     },
                 )
             }
@@ -80,6 +84,13 @@ impl Command {
                 let flow = publish(&api, &flow, version).await?;
                 api.print(&flow, published(&flow))
             }
+            Self::Unpublish { flow } => {
+                let flow: FlowSummary = api.read(api.request(Method::POST, &["flows", &flow, "unpublish"])?).await?;
+                api.print(
+                    &flow,
+                    Text::new().line(GOOD, format_args!("Unpublished {}. Its runs so far go on.", flow.id)),
+                )
+            }
             Self::Versions { flow } => {
                 let versions = api.list(&["flows", &flow, "versions"], &(), None).await?;
                 let header = ["VERSION", "SAVED", "BY", "LAST PUBLISHED", "BY"];
@@ -101,5 +112,8 @@ pub async fn publish(api: &Api, flow: &str, version: u32) -> Result<FlowSummary>
 }
 
 fn published(flow: &FlowSummary) -> Text {
-    Text::new().line(GOOD, format_args!("Published version {} of {}.", optional(flow.published_version), flow.id))
+    Text::new()
+        .line(GOOD, format_args!("Published version {} of {}.", optional(flow.published_version), flow.id))
+        .field("endpoint", optional(flow.endpoint.as_ref()))
+        .field("next run", optional(flow.next_run_at))
 }

@@ -12,6 +12,7 @@ mod evidence;
 mod history;
 mod load;
 mod runs;
+mod triggers;
 
 // These concern one process, or commands that need no server.
 mod backup;

@@ -3,7 +3,7 @@
 use axum::Json;
 use countersign_proto as proto;
 
-use super::State;
+use super::{Headers, JSON, State};
 use crate::{
     error::{ApiError, Result},
     extract::{Auth, Body, Path, Query, RawBody},
@@ -29,6 +29,7 @@ pub async fn save_flow(
 /// Makes a version the one that new runs use. People only.
 #[utoipa::path(post, path = "/v1/flows/{id}/publish", request_body = Publish, responses(
     (status = 200, description = "Published.", body = FlowSummary),
+    (status = 409, description = "Another flow has the version's endpoint."),
     (status = 422, description = "The version has problems."),
 ))]
 pub async fn publish_flow(
@@ -40,6 +41,21 @@ pub async fn publish_flow(
     let request = proto::PublishFlowRequest { caller: auth.caller(), flow_id, version };
     let reply = app.links.orchestrator().publish_flow(request).await.map_err(ApiError::with_flow_problems)?;
     Ok(Json(reply.into_inner().flow.unwrap_or_default().into()))
+}
+
+/// Stops new runs of a flow, and frees its endpoint and schedule. People only.
+#[utoipa::path(post, path = "/v1/flows/{id}/unpublish", responses(
+    (status = 200, description = "No version is published.", body = FlowSummary),
+))]
+pub async fn unpublish_flow(auth: Auth, app: State, Path(flow_id): Path<String>) -> Result<Json<FlowSummary>> {
+    let request = proto::UnpublishFlowRequest { caller: auth.caller(), flow_id };
+    Ok(Json(app.links.orchestrator().unpublish_flow(request).await?.into_inner().flow.unwrap_or_default().into()))
+}
+
+/// Gives the JSON Schema of the flow document.
+#[utoipa::path(get, path = "/v1/flow-schema", responses((status = 200, description = "The schema.", body = Object)))]
+pub async fn get_flow_schema(_: Auth) -> (Headers, &'static str) {
+    (JSON, countersign_flow::SCHEMA)
 }
 
 /// Reads one version of a flow.

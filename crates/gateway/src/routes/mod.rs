@@ -9,6 +9,7 @@ mod incidents;
 mod keys;
 mod runs;
 mod tools;
+mod triggers;
 
 use std::sync::Arc;
 
@@ -22,13 +23,14 @@ use tokio_util::sync::CancellationToken;
 use utoipa::OpenApi;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use crate::{error::ApiError, extract::Auth, keyring::Keyring, openapi};
+use crate::{error::ApiError, extract::Auth, keyring::Keyring, openapi, webhooks::Webhooks};
 
 /// What handlers share.
 pub(crate) struct App {
     pub store: Store,
     pub links: Links,
     pub keyring: Arc<Keyring>,
+    pub webhooks: Arc<Webhooks>,
     pub tickets: TicketStore,
     pub shutdown: CancellationToken,
 }
@@ -36,6 +38,7 @@ pub(crate) struct App {
 type State = axum::extract::State<Arc<App>>;
 type Headers = [(HeaderName, &'static str); 1];
 
+const JSON: Headers = [(header::CONTENT_TYPE, "application/json")];
 /// For a reply that holds a secret.
 const NO_STORE: Headers = [(header::CACHE_CONTROL, "no-store")];
 
@@ -47,6 +50,9 @@ pub(crate) fn router(app: App) -> Router {
         .routes(routes!(flows::get_flow, flows::save_flow))
         .routes(routes!(flows::list_versions))
         .routes(routes!(flows::publish_flow))
+        .routes(routes!(flows::unpublish_flow))
+        .routes(routes!(flows::get_flow_schema))
+        .routes(routes!(triggers::receive_webhook))
         .routes(routes!(runs::start_run))
         .routes(routes!(runs::list_runs))
         .routes(routes!(runs::get_run))
@@ -71,14 +77,15 @@ pub(crate) fn router(app: App) -> Router {
         .split_for_parts();
     let document = Bytes::from(json::to_vec(&openapi::complete(document)));
     router
-        .route("/openapi.json", get(|_: Auth| async { ([(header::CONTENT_TYPE, "application/json")], document) }))
-        .fallback(no_route)
+        .route("/openapi.json", get(|_: Auth| async { (JSON, document) }))
+        .fallback(triggers::call_endpoint)
         .method_not_allowed_fallback(wrong_method)
         .with_state(Arc::new(app))
 }
 
-async fn no_route(uri: Uri) -> ApiError {
-    let detail = format!("there is no route {:.200}; /openapi.json lists them", uri.path());
+fn no_route(uri: &Uri) -> ApiError {
+    let detail =
+        format!("there is no route {:.200}; /openapi.json lists them, and /v1/flows the flows' own", uri.path());
     ApiError::new(StatusCode::NOT_FOUND, "route_not_found", detail)
 }
 

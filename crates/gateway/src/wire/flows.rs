@@ -49,6 +49,12 @@ pub struct FlowSummary {
     pub latest_version: u32,
     pub published_version: Option<u32>,
     pub updated_at: Time,
+    /// The published version's own path.
+    pub endpoint: Option<String>,
+    /// The next time of the published version's schedule.
+    pub next_run_at: Option<Time>,
+    /// Why the schedule's last time started no run.
+    pub schedule_error: Option<String>,
 }
 
 impl From<proto::FlowSummary> for FlowSummary {
@@ -58,6 +64,9 @@ impl From<proto::FlowSummary> for FlowSummary {
             latest_version: flow.latest_version,
             published_version: (flow.published_version != 0).then_some(flow.published_version),
             updated_at: Time::at(flow.updated_at_ms),
+            endpoint: text(flow.endpoint),
+            next_run_at: Time::unless_zero(flow.next_run_at_ms),
+            schedule_error: text(flow.schedule_error),
         }
     }
 }

@@ -59,6 +59,13 @@ pub struct RunError {
     pub node: Option<String>,
 }
 
+/// All that a webhook's sender learns of the run that it started.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Delivery {
+    pub id: String,
+    pub status: RunStatus,
+}
+
 impl Run {
     pub(crate) fn from_reply(run: Option<proto::Run>) -> Result<Self, Problem> {
         run.ok_or_else(|| Problem::internal("the executor's reply holds no run"))?.try_into()

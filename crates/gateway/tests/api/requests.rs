@@ -32,6 +32,10 @@ async fn every_documented_route_but_health_needs_a_token() {
     for (path, item) in document["paths"].as_object().unwrap() {
         for (method, operation) in item.as_object().unwrap().iter().filter(|(key, _)| *key != "parameters") {
             let line = format!("{} {}", method.to_uppercase(), path.replace(['{', '}'], ""));
+            assert!(
+                countersign_flow::check_endpoint(line.split_once(' ').unwrap().1).is_err(),
+                "{line} is not reserved"
+            );
             if operation["responses"].get("401").is_some() {
                 problem(stage.bare(&line), 401, "unauthenticated").await;
                 problem(stage.by("cs_wrong", &line), 401, "unauthenticated").await;

@@ -8,8 +8,18 @@ CREATE TABLE flows (
     published_version BIGINT,
     publications BIGINT NOT NULL DEFAULT 0,
     updated_at_ms BIGINT NOT NULL,
-    PRIMARY KEY (tenant, id)
+    -- The published version's.
+    endpoint TEXT,
+    -- The time that the schedule owes a run for, and when to try starting it. Both are null with no schedule.
+    next_run_at_ms BIGINT,
+    attempt_at_ms BIGINT,
+    -- The latest time that a run may have been started for. It outlives publications, and never goes back.
+    taken_at_ms BIGINT NOT NULL DEFAULT 0,
+    schedule_error TEXT,
+    PRIMARY KEY (tenant, id),
+    UNIQUE (tenant, endpoint)
 );
+CREATE INDEX flows_by_attempt ON flows (attempt_at_ms) WHERE attempt_at_ms IS NOT NULL;
 
 CREATE TABLE flow_versions (
     tenant TEXT NOT NULL,
@@ -32,9 +42,13 @@ CREATE TABLE flow_publications (
     tenant TEXT NOT NULL,
     flow_id TEXT NOT NULL,
     number BIGINT NOT NULL,
-    version BIGINT NOT NULL,
+    -- Null where the flow was unpublished.
+    version BIGINT,
     published_by TEXT NOT NULL,
     published_at_ms BIGINT NOT NULL,
+    -- The publisher's scopes and the version's schedule, as JSON.
+    scopes TEXT NOT NULL,
+    schedule TEXT,
     PRIMARY KEY (tenant, flow_id, number),
     FOREIGN KEY (tenant, flow_id, version) REFERENCES flow_versions (tenant, flow_id, version)
 );

@@ -1,4 +1,4 @@
-//! The orchestrator through its gRPC contract, on SQLite, beside a stand-in that lists tools.
+//! Saving, publishing, reading and resolving flows.
 
 use std::sync::{Arc, Mutex};
 
