@@ -12,6 +12,7 @@ pub const TOOL_FIELDS: [&str; 2] = ["effect", "name"];
 pub const HISTORY_FIELDS: [&str; 5] = ["args", "result", "status", "time", "tool"];
 pub const ORIGINS: [&str; 3] = ["flow", "client", "model"];
 pub const EFFECTS: [&str; 3] = ["read", "idempotent", "once"];
+pub const STATUSES: [&str; 4] = ["in_flight", "succeeded", "failed", "unknown"];
 
 static KEYS: LazyLock<([Value; 9], [Value; 2])> =
     LazyLock::new(|| (FIELDS.map(Value::from), TOOL_FIELDS.map(Value::from)));

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::reads::{Comparison, Read, Reads};
 use crate::{
     PolicyProblem,
-    input::{EFFECTS, FIELDS, HISTORY_FIELDS, ORIGINS, TOOL_FIELDS},
+    input::{EFFECTS, FIELDS, HISTORY_FIELDS, ORIGINS, STATUSES, TOOL_FIELDS},
     rego::Policy,
 };
 
@@ -33,6 +33,11 @@ pub fn input(reads: &Reads, faults: &mut Vec<PolicyProblem>) {
         let known: &[&str] = match path[1..] {
             [Some("origin")] => &ORIGINS,
             [Some("tool"), Some("effect")] => &EFFECTS,
+            [Some("history"), None, Some("status")] => &STATUSES,
+            [Some("scopes")] if !texts.is_empty() => {
+                faults.push(PolicyProblem::at(span, "input.scopes is a list; write `\"a scope\" in input.scopes`"));
+                continue;
+            }
             [Some("tool")] if !texts.is_empty() => {
                 faults.push(PolicyProblem::at(span, "input.tool is an object; compare input.tool.name"));
                 continue;

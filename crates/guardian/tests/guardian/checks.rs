@@ -44,6 +44,8 @@ fn a_rule_that_would_decide_nothing_is_refused_with_its_line_and_a_mend() {
         ("allow if input.tool.effect in {\"read\", \"write\"}", "never \"write\""),
         ("allow if { some call in input.history; call.name }", "input.history[_] has no field \"name\""),
         ("allow if { some call in input.history; call.tool.name }", "input.history[_].tool has no field"),
+        ("allow if { some call in input.history; call.status == \"completed\" }", "never \"completed\""),
+        ("allow if input.scopes == \"admin\"", "input.scopes is a list"),
         ("allow if amount > 1", "amount"),
         ("allow if starts_with(input.sub, \"a\")", "list of built-in functions"),
         ("allow if { input.sub == }", "check this line"),
