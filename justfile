@@ -16,6 +16,15 @@ install:
 test *args:
     .ci/test "$@"
 
+# Run the simulator's long set on every core
+simulate seeds="100000":
+    SIMULATOR_SEEDS="$1" cargo test --release --locked -p countersign-executor --test simulator
+
+# Compare the guardian's Rego with the real OPA, which micromamba installs into .tools
+opa:
+    test -x .tools/opa/bin/opa || micromamba create --yes --quiet --prefix "$PWD/.tools/opa" --channel conda-forge opa=1.17
+    PATH="$PWD/.tools/opa/bin:$PATH" cargo test --locked -p countersign-guardian -- --include-ignored rego::
+
 # Format the code
 fmt:
     cargo fmt --all
