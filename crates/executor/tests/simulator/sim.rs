@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use countersign_data::{Digest, Timestamp, json};
 use countersign_executor::{Simulated, World};
 use countersign_host::link::Links;
-use countersign_store::executor::{Journal, Memory, RunFilter, StoredSegment};
+use countersign_store::executor::{Journal, Memory, StoredSegment};
 use futures::future::join_all;
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
@@ -83,8 +83,7 @@ impl Sim {
     }
 
     pub async fn run_ids(&self) -> Vec<String> {
-        let all = RunFilter { tenant: TENANT, flow_id: "", status: "", sub: "", from_id: "", before_id: "" };
-        self.store.list_runs(&all, i64::MAX).await.unwrap().into_iter().map(|row| row.id).collect()
+        self.store.oldest("", "~").await.unwrap().into_iter().map(|row| row.id).collect()
     }
 
     pub async fn segments(&self, run: &str) -> Vec<StoredSegment> {
