@@ -28,7 +28,12 @@ pub struct Backup {
 
 impl Backup {
     fn data(&self) -> Result<PathBuf> {
-        self.data.clone().map_or_else(|| Ok(self.config.load()?.store.data), Ok)
+        let Some(data) = &self.data else {
+            let store = self.config.load()?.store;
+            ensure!(store.url.is_none(), "store.url is set, and this command is for SQLite; use Postgres's own tools");
+            return Ok(store.data);
+        };
+        Ok(data.clone())
     }
 
     pub async fn take(self) -> Result<()> {

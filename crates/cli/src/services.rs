@@ -1,15 +1,18 @@
 //! Starts and stops the services behind the gateway, in this process.
 
-use std::path::PathBuf;
+use std::{fs::DirBuilder, os::unix::fs::DirBuilderExt, path::PathBuf};
 
 use anyhow::Result;
 use countersign_bus::Bus;
 use countersign_connectors::Toolbox;
 use countersign_executor::Executor;
 use countersign_guardian::Guardian;
-use countersign_host::{config::Config, link::Links};
+use countersign_host::{
+    config::{Config, StoreConfig},
+    link::Links,
+};
 use countersign_orchestrator::Orchestrator;
-use countersign_store::Store;
+use countersign_store::{Store, Tables};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -31,27 +34,53 @@ impl ConfigFile {
     }
 }
 
+/// A handle on each service's tables.
+#[derive(Clone)]
+pub struct Stores {
+    pub gateway: Store,
+    pub orchestrator: Store,
+    pub executor: Store,
+}
+
+impl Stores {
+    pub async fn open(config: &StoreConfig) -> Result<Self> {
+        let Some(url) = &config.url else {
+            let store = Store::embedded(&config.data).await?;
+            return Ok(Self { gateway: store.clone(), orchestrator: store.clone(), executor: store });
+        };
+        // The folder still holds the evidence key.
+        DirBuilder::new().recursive(true).mode(0o700).create(&config.data)?;
+        Ok(Self {
+            gateway: Store::postgres(url, Tables::Gateway).await?,
+            orchestrator: Store::postgres(url, Tables::Orchestrator).await?,
+            executor: Store::postgres(url, Tables::Executor).await?,
+        })
+    }
+}
+
 pub struct Services {
-    store: Store,
+    stores: Stores,
     executor: Executor,
     pub orchestrator: Orchestrator,
 }
 
 impl Services {
-    pub async fn start(config: &Config, store: Store, links: &Links) -> Result<Self> {
+    pub async fn start(config: &Config, stores: Stores, links: &Links) -> Result<Self> {
         Guardian::open(config)?.bind(links);
-        let orchestrator = Orchestrator::new(store.clone(), links.clone());
+        let orchestrator = Orchestrator::new(stores.orchestrator.clone(), links.clone());
         orchestrator.bind(links);
         let toolbox = Toolbox::connect(config).await?;
         // Last, because it recovers runs at once and they need the others.
-        let executor = Executor::start(config, store.clone(), Bus::local(), links.clone(), toolbox).await?;
+        let executor = Executor::start(config, stores.executor.clone(), Bus::local(), links.clone(), toolbox).await?;
         executor.bind(links);
-        Ok(Self { store, executor, orchestrator })
+        Ok(Self { stores, executor, orchestrator })
     }
 
     pub async fn stop(self) {
         self.executor.stop().await;
-        self.store.close().await;
+        for store in [self.stores.gateway, self.stores.orchestrator, self.stores.executor] {
+            store.close().await;
+        }
     }
 }
 

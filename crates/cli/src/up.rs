@@ -5,12 +5,11 @@ use std::{io, net::SocketAddr, path::PathBuf};
 use anyhow::{Result, anyhow};
 use countersign_gateway::Gateway;
 use countersign_host::{config::Config, link::Links};
-use countersign_store::Store;
 use tokio::{net::TcpListener, task::JoinHandle};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    services::{ConfigFile, Services, stop_signal},
+    services::{ConfigFile, Services, Stores, stop_signal},
     terminal::{BOLD, PLAIN, Text, WARN, quoted},
 };
 
@@ -64,12 +63,12 @@ pub struct Server {
 impl Server {
     /// Whatever can refuse the start does so before any run is recovered.
     pub async fn start(config: &Config, stop: &CancellationToken) -> Result<Self> {
-        let (store, links) = (Store::embedded(&config.store.data).await?, Links::default());
+        let (stores, links) = (Stores::open(&config.store).await?, Links::default());
         let address = config.gateway.listen;
         let listener = (TcpListener::bind(address).await)
             .map_err(|error| anyhow!("cannot listen on {address}: {error}; choose another address with --listen"))?;
-        let gateway = Gateway::open(config, store.clone(), links.clone()).await?;
-        let services = Services::start(config, store, &links).await?;
+        let gateway = Gateway::open(config, stores.gateway.clone(), links.clone()).await?;
+        let services = Services::start(config, stores, &links).await?;
         let url = format!("http://{}", listener.local_addr()?);
         let serving = tokio::spawn(gateway.serve(listener, stop.clone()));
         // Only a server fires schedules: `countersign run` on the same data must start nothing but its own flow.

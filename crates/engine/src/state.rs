@@ -333,7 +333,7 @@ impl Run {
         }
     }
 
-    pub(crate) fn is_paused(&self) -> bool {
+    pub fn is_paused(&self) -> bool {
         !self.paused_by.is_empty()
     }
 

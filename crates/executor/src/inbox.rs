@@ -23,7 +23,10 @@ impl Runtime {
         let id = format!("{:032x}", self.world.random());
         let message = Message { id, run_id: run.text.to_string(), command: json::to_vec(command) };
         self.journal.post(&message, run.shard, self.world.now()).await?;
-        self.wake(run.clone(), true);
+        match self.shards.lease(run.shard) {
+            Some(_) => self.wake(run.clone(), true),
+            None => self.bus.hint(crate::scheduler::MAIL),
+        }
         Ok(message.id)
     }
 

@@ -8,6 +8,7 @@ mod gates;
 mod ids;
 mod inbox;
 mod judge;
+mod leasing;
 mod programs;
 mod runtime;
 mod scheduler;
@@ -73,6 +74,11 @@ impl Executor {
         links
             .executor
             .bind_local(ExecutorServiceServer::new(self.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES));
+    }
+
+    /// Whether it can start runs.
+    pub fn is_ready(&self) -> bool {
+        self.runtime.lease_for_new_run().is_some()
     }
 
     /// Starts nothing more, and waits for the calls in flight to be recorded.

@@ -9,15 +9,19 @@ use countersign_engine::{Data, Pin, Principal, Program};
 use countersign_host::{Problem, config::Config, link::Links};
 use countersign_store::{
     StoreError,
-    executor::{Journal, RunRow, StartKey},
+    executor::{Holding, Journal, Lease, RunRow, SHARDS, ShardSet, StartKey},
 };
 use parking_lot::Mutex;
-use tokio::sync::{Notify, oneshot};
+use tokio::{
+    sync::{Notify, oneshot},
+    time::Instant,
+};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tonic::Code;
 
 use crate::{
-    driver, gates::Gates, ids::RunId, judge::Judge, programs::Programs, scheduler, shards::Shards, world::World,
-    writer::Writer,
+    driver, gates::Gates, ids::RunId, judge::Judge, leasing, programs::Programs, scheduler, shards::Shards,
+    world::World, writer::Writer,
 };
 
 /// A run counts as one more for each this many bytes of input, so that the limit on active runs bounds memory.
@@ -39,7 +43,9 @@ pub(crate) struct Runtime {
     active: Mutex<Active>,
     drivers: TaskTracker,
     /// Ends the writer and whatever is still running when the grace is over.
-    halted: CancellationToken,
+    pub halted: CancellationToken,
+    /// What a shutdown waits for once it has halted.
+    pub last: TaskTracker,
 }
 
 #[derive(Default)]
@@ -55,6 +61,7 @@ pub(crate) struct Seat {
     pub mail: std::sync::atomic::AtomicBool,
     pub bell: Notify,
     weight: usize,
+    lease: Lease,
 }
 
 /// A run to begin.
@@ -89,7 +96,10 @@ impl Runtime {
         world: Arc<dyn World>,
     ) -> Result<Arc<Self>, StoreError> {
         let shards = Shards::default();
-        shards.replace(journal.lease(&format!("{:032x}", world.random())).await?);
+        let (owner, shared) = (format!("{:032x}", world.random()), journal.shared());
+        if shared.is_none() {
+            shards.replace(Holding { leases: journal.lease(&owner).await?, share: SHARDS }, ShardSet::default(), None);
+        }
         let (writer, writing) = Writer::new(journal.clone());
         let runtime = Arc::new(Self {
             journal,
@@ -107,9 +117,13 @@ impl Runtime {
             active: Mutex::default(),
             drivers: TaskTracker::new(),
             halted: CancellationToken::new(),
+            last: TaskTracker::new(),
         });
         tokio::spawn(runtime.halted.clone().run_until_cancelled_owned(writing));
-        tokio::spawn(runtime.stopping.clone().run_until_cancelled_owned(scheduler::run(runtime.clone())));
+        runtime.last.spawn(runtime.stopping.clone().run_until_cancelled_owned(scheduler::run(runtime.clone())));
+        if let Some(leases) = shared {
+            runtime.last.spawn(leasing::keep(runtime.clone(), leases, owner));
+        }
         Ok(runtime)
     }
 
@@ -121,7 +135,24 @@ impl Runtime {
             tracing::warn!(runs = self.drivers.len(), "calls were still in flight at the end of the shutdown grace");
         }
         self.halted.cancel();
-        self.tools.close().await;
+        self.last.close();
+        futures::join!(self.last.wait(), self.tools.close());
+    }
+
+    /// Takes note of what we hold, and returns those of the `surplus` shards that have no driver and can be given up.
+    pub fn hold(&self, holding: Holding, surplus: ShardSet, drain: bool, until: Option<Instant>) -> ShardSet {
+        // Under this lock no driver begins, so a shard that is idle now stays so.
+        let active = self.active.lock();
+        let busy: ShardSet = active.runs.values().map(|seat| seat.lease.shard).collect();
+        let idle = ShardSet(surplus.0 & !busy.0);
+        self.shards.replace(holding, if drain { surplus } else { idle }, until);
+        let usable = self.shards.set();
+        active.runs.values().filter(|seat| !usable.holds(seat.lease.shard)).for_each(|seat| seat.bell.notify_one());
+        idle
+    }
+
+    pub fn lease_for_new_run(&self) -> Option<Lease> {
+        self.shards.for_new_run(self.world.now()).filter(|_| !self.stopping.is_cancelled())
     }
 
     /// How much of the executor's capacity is in use, where 1.0 is all of it.
@@ -131,21 +162,18 @@ impl Runtime {
 
     /// Begins a run in a shard of our own.
     pub fn begin(self: &Arc<Self>, start: Start) -> Result<oneshot::Receiver<Started>, Problem> {
-        let now = self.world.now();
-        let lease = self.shards.for_new_run(now).filter(|_| !self.stopping.is_cancelled());
-        let lease = lease.ok_or_else(|| Problem::unavailable("the executor", "it is stopping, or holds no shard"))?;
-        let id = RunId::new(now, self.world.random(), lease.shard);
-        let seat = Arc::new(Seat { weight: 1 + start.input_bytes / BYTES_PER_WEIGHT, ..Seat::default() });
-        {
-            let (mut active, most) = (self.active.lock(), self.config.executor.max_active_runs);
-            if active.weight >= most {
-                return Err(Problem::busy(format!(
-                    "the server is at its limit of {most} active runs; try again shortly"
-                )));
-            }
-            active.weight += seat.weight;
-            active.runs.insert(id.text.clone(), seat.clone());
+        let (mut active, most) = (self.active.lock(), self.config.executor.max_active_runs);
+        let none =
+            || Problem::new(Code::Unavailable, "not_ready", "the executor is stopping, or holds no shard; try again");
+        let lease = self.lease_for_new_run().ok_or_else(none)?;
+        if active.weight >= most {
+            return Err(Problem::busy(format!("the server is at its limit of {most} active runs; try again shortly")));
         }
+        let id = RunId::new(self.world.now(), self.world.random(), lease.shard);
+        let seat = Arc::new(Seat { weight: 1 + start.input_bytes / BYTES_PER_WEIGHT, lease, ..Seat::default() });
+        active.weight += seat.weight;
+        active.runs.insert(id.text.clone(), seat.clone());
+        drop(active);
         let (starter, started) = oneshot::channel();
         self.drivers.spawn(driver::drive(self.clone(), id, lease, seat, Some((start, starter))));
         Ok(started)
@@ -153,8 +181,8 @@ impl Runtime {
 
     /// Gives a run of ours a driver unless it has one. `mail` tells the driver to read the inbox.
     pub fn wake(self: &Arc<Self>, id: RunId, mail: bool) {
-        let Some(lease) = self.shards.lease(id.shard).filter(|_| !self.stopping.is_cancelled()) else { return };
         let mut active = self.active.lock();
+        let Some(lease) = self.shards.lease(id.shard).filter(|_| !self.stopping.is_cancelled()) else { return };
         match active.runs.get(&id.text) {
             Some(seat) if mail => {
                 seat.mail.store(true, std::sync::atomic::Ordering::SeqCst);
@@ -162,7 +190,7 @@ impl Runtime {
             }
             Some(_) => {}
             None => {
-                let seat = Arc::new(Seat { mail: true.into(), weight: 1, ..Seat::default() });
+                let seat = Arc::new(Seat { mail: true.into(), weight: 1, lease, ..Seat::default() });
                 active.weight += seat.weight;
                 active.runs.insert(id.text.clone(), seat.clone());
                 drop(active);

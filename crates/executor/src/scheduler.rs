@@ -2,11 +2,16 @@
 
 use std::{sync::Arc, time::Duration};
 
+use countersign_bus::Listener;
 use countersign_data::Span;
 use countersign_store::StoreError;
 
 use crate::{driver::retention, ids::RunId, runtime::Runtime};
 
+/// Hinted when a command has been posted to another executor's shard.
+pub(crate) const MAIL: &str = "mail";
+/// Hinted when an executor has gained shards, whose runs may be due.
+pub(crate) const DUE: &str = "due";
 const POLL: Duration = Duration::from_millis(500);
 const SWEEP: Duration = Duration::from_secs(60);
 /// A run whose next timer is this near has a driver, which sleeps until the exact time.
@@ -19,15 +24,26 @@ const LOAD_FOR_DELETING: f64 = 0.25;
 
 pub(crate) async fn run(runtime: Arc<Runtime>) {
     let runtime = &runtime;
-    futures::join!(every(POLL, || find_work(runtime)), every(SWEEP, || sweep(runtime)));
+    futures::join!(
+        every(POLL, Some(runtime.bus.listen(MAIL)), || find_mail(runtime)),
+        every(POLL, Some(runtime.bus.listen(DUE)), || find_due(runtime)),
+        every(SWEEP, None, || sweep(runtime)),
+    );
 }
 
-async fn every<F: Future<Output = Result<(), StoreError>>>(pause: Duration, look: impl Fn() -> F) {
+async fn every<F: Future<Output = Result<(), StoreError>>>(
+    pause: Duration,
+    mut hints: Option<Listener>,
+    look: impl Fn() -> F,
+) {
     loop {
         if let Err(error) = look().await {
             tracing::warn!(%error, "could not look for runs with work");
         }
-        tokio::time::sleep(pause).await;
+        match &mut hints {
+            Some(hints) => _ = tokio::time::timeout(pause, hints.hinted()).await,
+            None => tokio::time::sleep(pause).await,
+        }
     }
 }
 
@@ -38,11 +54,15 @@ async fn wake(runtime: &Arc<Runtime>, id: &str, mail: bool, most_load: f64) {
     RunId::parse(id).into_iter().for_each(|id| runtime.wake(id, mail));
 }
 
-async fn find_work(runtime: &Arc<Runtime>) -> Result<(), StoreError> {
-    let (journal, shards, now) = (&runtime.journal, runtime.shards.set(), runtime.world.now());
-    for id in journal.mailed(shards).await? {
+async fn find_mail(runtime: &Arc<Runtime>) -> Result<(), StoreError> {
+    for id in runtime.journal.mailed(runtime.shards.set()).await? {
         wake(runtime, &id, true, LOAD_FOR_WORK).await;
     }
+    Ok(())
+}
+
+async fn find_due(runtime: &Arc<Runtime>) -> Result<(), StoreError> {
+    let (journal, shards, now) = (&runtime.journal, runtime.shards.set(), runtime.world.now());
     let mut after = (i64::MIN, String::new());
     loop {
         let mut due = journal.due(shards, now + HORIZON, &after).await?;

@@ -7,6 +7,8 @@ use tokio::sync::{mpsc, oneshot};
 
 const MOST_AT_ONCE: usize = 1024;
 const MAX_PAUSE: Duration = Duration::from_secs(1);
+/// A connection to a server that has gone can stay silent for ever.
+const PATIENCE: Duration = Duration::from_secs(60);
 
 type Entry = (Append, oneshot::Sender<Appended>);
 
@@ -51,13 +53,14 @@ impl Writer {
 async fn commit(journal: &dyn Journal, batch: &[Append]) -> Option<Vec<Appended>> {
     let (mut pause, mut repeat) = (Duration::from_millis(20), false);
     loop {
-        match journal.append(batch, repeat).await {
-            Ok(results) => return Some(results),
-            Err(error) if error.is_refusal() => {
+        match tokio::time::timeout(PATIENCE, journal.append(batch, repeat)).await {
+            Ok(Ok(results)) => return Some(results),
+            Ok(Err(error)) if error.is_refusal() => {
                 tracing::error!(%error, "the database refused a commit");
                 return None;
             }
-            Err(error) => tracing::warn!(%error, "a commit failed and will be tried again"),
+            Ok(Err(error)) => tracing::warn!(%error, "a commit failed and will be tried again"),
+            Err(_) => tracing::warn!("a commit got no answer and will be tried again"),
         }
         tokio::time::sleep(pause).await;
         (pause, repeat) = (MAX_PAUSE.min(pause * 2), true);

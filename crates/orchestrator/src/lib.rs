@@ -19,6 +19,7 @@ pub struct Orchestrator {
     flows: FlowStore,
     links: Links,
     clock: Arc<dyn Fn() -> Timestamp + Send + Sync>,
+    started_at: Timestamp,
     /// Wakes the scheduler.
     published: Arc<Notify>,
 }
@@ -26,12 +27,18 @@ pub struct Orchestrator {
 impl Orchestrator {
     /// It fires no schedule until [`Self::keep_schedules`].
     pub fn new(store: Store, links: Links) -> Self {
-        Self { flows: FlowStore::new(store), links, clock: Arc::new(countersign_host::now), published: Arc::default() }
+        Self {
+            flows: FlowStore::new(store),
+            links,
+            clock: Arc::new(countersign_host::now),
+            started_at: countersign_host::now(),
+            published: Arc::default(),
+        }
     }
 
     /// Replaces the clock that schedules and publications go by.
     pub fn with_clock(self, clock: impl Fn() -> Timestamp + Send + Sync + 'static) -> Self {
-        Self { clock: Arc::new(clock), ..self }
+        Self { started_at: clock(), clock: Arc::new(clock), ..self }
     }
 
     /// Answers calls on the orchestrator's link, in this process.

@@ -71,7 +71,7 @@ impl Orchestrator {
 
     async fn fire(self, due: Due, schedule: Schedule, caller: Caller, time: Timestamp) {
         let (tenant, flow) = (&due.tenant, &due.flow_id);
-        let error = if schedule.skips(time, (self.clock)()) {
+        let error = if schedule.skips(time, (self.clock)()) || (due.restored && time < self.started_at) {
             Some(format!("the time {time} was missed, and skipped"))
         } else {
             match self.start(flow, &schedule, &caller, time).await {

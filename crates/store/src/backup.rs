@@ -24,6 +24,7 @@ pub async fn backup(folder: &Path, to: &Path, pause: &[u8], now: Timestamp) -> R
             OR id IN (SELECT run_id FROM inbox WHERE reply IS NULL)",
     );
     let unfinished = hold.bind(now.0).bind(pause).execute(&mut copy).await?.rows_affected();
+    sqlx::query("UPDATE flows SET restored = TRUE WHERE next_run_at_ms IS NOT NULL").execute(&mut copy).await?;
     copy.close().await?;
     Ok(unfinished)
 }

@@ -4,6 +4,10 @@
 macro_rules! with_pool {
     ($store:expr, $side:ident, |$pool:ident| $body:expr) => {
         match &*$store.database {
+            $crate::open::Database::Postgres(pools) => {
+                let $pool = &pools.$side;
+                $body
+            }
             $crate::open::Database::Sqlite(pools) => {
                 let $pool = &pools.$side;
                 $body
@@ -16,10 +20,14 @@ mod backup;
 mod cache;
 pub mod executor;
 pub mod gateway;
+mod migrations;
+mod moving;
 mod open;
 pub mod orchestrator;
 
 pub use backup::backup;
+pub use migrations::Tables;
+pub use moving::move_to_postgres;
 pub use open::{DATABASE_FILE, Store};
 
 #[derive(Debug, thiserror::Error)]
@@ -28,6 +36,10 @@ pub enum StoreError {
     InUse(String),
     #[error("cannot use the data folder {0}: {1}")]
     Folder(String, std::io::Error),
+    #[error("the data folder {0} has been moved to Postgres at {1}, and cannot be used again; set store.url")]
+    Moved(String, String),
+    #[error("{0}")]
+    Target(String),
     #[error("the database is not one that this release can open: {0}")]
     Migration(#[from] sqlx::migrate::MigrateError),
     #[error("the database failed: {0}")]
@@ -42,7 +54,9 @@ impl StoreError {
     /// Whether the database will never take what was sent, as opposed to being away or full.
     pub fn is_refusal(&self) -> bool {
         let Self::Database(sqlx::Error::Database(error)) = self else { return false };
-        error.kind() != sqlx::error::ErrorKind::Other
+        // Postgres's classes for bad data and for its own limits of size. SQLite's codes are shorter.
+        let bad_data = |code: &str| code.len() == 5 && (code.starts_with("22") || code.starts_with("54"));
+        error.kind() != sqlx::error::ErrorKind::Other || error.code().is_some_and(|code| bad_data(&code))
     }
 }
 
@@ -50,6 +64,7 @@ impl From<StoreError> for countersign_host::Problem {
     fn from(error: StoreError) -> Self {
         match error {
             StoreError::Corrupt(_) => Self::internal(error),
+            _ if error.is_refusal() => Self::invalid("invalid_request", "the request holds text that cannot be stored"),
             _ => Self::unavailable("the database", error),
         }
     }

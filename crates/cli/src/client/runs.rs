@@ -26,9 +26,6 @@ pub enum Command {
         /// JSON, a JSON or YAML file, or - for standard input
         #[arg(long, short, value_name = "JSON_OR_FILE", default_value = "{}")]
         input: String,
-        /// A version other than the published one; takes a person who may publish
-        #[arg(long)]
-        version: Option<u32>,
         /// Starting again with this key gives the same run
         #[arg(long, value_name = "KEY")]
         idempotency_key: Option<String>,
@@ -84,10 +81,10 @@ impl Command {
     pub async fn run(self, api: Api) -> Result<()> {
         let control = |run: &str, action| api.request(Method::POST, &["runs", run, action]);
         let request = match self {
-            Self::Start { flow, input, version, idempotency_key, detach } => {
+            Self::Start { flow, input, idempotency_key, detach } => {
                 let request = api.request(Method::POST, &["flows", &flow, "runs"])?;
                 let request =
-                    request.query(&StartQuery { wait: None, version }).json(&json_or_file("--input", &input)?);
+                    request.query(&StartQuery { wait: None }).json(&json_or_file("--input", &input)?);
                 let run: Run = api.read(keyed(request, idempotency_key)).await?;
                 if detach {
                     return api.print(&run, Text::new().line(PLAIN, &run.id));

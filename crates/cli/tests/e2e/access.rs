@@ -132,3 +132,29 @@ async fn secrets_reach_no_store_log_error_or_evidence() {
         }
     }
 }
+
+#[tokio::test]
+async fn an_agent_key_with_a_persons_subject_does_not_reach_that_persons_runs() {
+    let stack = Stack::start().await;
+    let wait = json!({"id": "wait", "type": "WaitNode", "data": {"signal": "go"}});
+    stack.admin.publish(&chain("wait", &[wait])).await;
+    let key =
+        stack.admin.post("/v1/keys", json!({"subject": "admin", "kind": "agent", "roles": ["runner"]})).await.ok();
+    let agent = stack.client_with(text(&key, "token"));
+    let (theirs, own) = (stack.admin.start("wait", json!({})).await, agent.start("wait", json!({})).await);
+    let path = |run: &serde_json::Value, rest: &str| format!("/v1/runs/{}{rest}", text(run, "id"));
+    agent.get(&path(&theirs, "")).await.refused(404);
+    agent.control(&theirs, "cancel").await.refused(404);
+    agent.post(&path(&theirs, "/signals/go"), json!(1)).await.refused(404);
+    agent.post(&path(&own, "/signals/go"), json!(1)).await.ok();
+    assert_eq!(agent.list("/v1/runs").await.len(), 1);
+}
+
+#[tokio::test]
+async fn nobody_can_run_a_draft() {
+    let stack = Stack::start().await;
+    stack.admin.save(&pay()).await.ok();
+    stack.admin.post("/v1/flows/pay/runs", json!({})).await.refused(409);
+    stack.admin.post("/v1/flows/pay/runs?version=1", json!({})).await.refused(400);
+    assert_eq!(stack.tools.count("charge"), 0);
+}

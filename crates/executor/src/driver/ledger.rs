@@ -95,6 +95,7 @@ impl Ledger {
             status: run.status().name().to_owned(),
             rollback: match run.rollback() {
                 None => String::new(),
+                Some(Rollback::Running) if run.is_paused() => "paused".to_owned(),
                 Some(Rollback::Running) => "running".to_owned(),
                 Some(Rollback::Done) => "done".to_owned(),
             },

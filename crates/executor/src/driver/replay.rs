@@ -2,9 +2,9 @@
 
 use std::sync::{Arc, atomic::Ordering};
 
-use countersign_engine::{Event, Input, Run};
+use countersign_engine::{Action, Command, Event, Input, Run};
 use countersign_evidence::{Chain, Segment};
-use countersign_store::executor::{Lease, StoredSegment};
+use countersign_store::executor::{Lease, Message, StoredSegment};
 use tonic::Code;
 
 use super::{Quit, fault, ledger::Ledger, retention, turns::Driver};
@@ -37,9 +37,15 @@ pub(super) async fn resume<'a>(
     }
     let (run, chain) = replay(runtime, id).await?;
     let mut driver = Driver::new(runtime, id, lease, seat, run, Ledger::new(id, lease, chain, row));
-    // Commands first: a cancel that has been waiting must come before any call that recovery would send.
+    // An answer that the last owner passed on in time spares its call an incident.
+    let is_answer = |it: &Message| {
+        matches!(serde_json::from_slice(&it.command), Ok(Command { action: Action::LateOutcome { .. }, .. }))
+    };
+    let (answers, commands) = messages.into_iter().partition(is_answer);
+    driver.take_messages(answers)?;
     driver.feed(Input::Recover);
-    driver.take_messages(messages)?;
+    // Before anything is judged: a cancel that has been waiting must come before any call that recovery would send.
+    driver.take_messages(commands)?;
     Ok(Some(driver))
 }
 

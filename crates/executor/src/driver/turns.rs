@@ -8,7 +8,7 @@ use std::{
 };
 
 use countersign_data::{Span, Timestamp, json};
-use countersign_engine::{CallId, Command, Context, Input, Order, Output, Run};
+use countersign_engine::{CallId, Command, Context, Input, Order, Origin, Output, Run};
 use countersign_evidence::Chain;
 use countersign_store::executor::{Appended, Lease, Message, RunRow};
 use futures::{
@@ -22,6 +22,7 @@ use super::{
     Quit,
     calls::{Answer, Intent},
     ledger::Ledger,
+    retention,
 };
 use crate::{
     gates::Pass,
@@ -106,6 +107,7 @@ impl<'a> Driver<'a> {
             flow_id: flows[0].flow_id.clone(),
             version: flows[0].version.into(),
             sub: principal.sub.clone(),
+            by_agent: principal.origin != Origin::Flow,
             started_at: now.0,
             ..RunRow::default()
         };
@@ -207,6 +209,11 @@ impl<'a> Driver<'a> {
             match result {
                 Appended::Done => self.unsaved.clear(),
                 Appended::Duplicate => {
+                    // A call of this run that never was may have been announced to the client's other runs.
+                    self.judging = None;
+                    if self.ledger.row.by_agent {
+                        retention::delete(self.runtime, self.id, self.lease).await?;
+                    }
                     self.starter.take().into_iter().for_each(|(starter, _)| _ = starter.send(None));
                     return Err(Quit::Later);
                 }

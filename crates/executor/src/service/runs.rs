@@ -5,7 +5,7 @@ use std::time::Duration;
 use countersign_data::{Timestamp, did_you_mean};
 use countersign_engine::{Action, Command, Event, Status, WithSignal};
 use countersign_evidence::Segment;
-use countersign_host::{Caller, Page, Problem, Role};
+use countersign_host::{Caller, Kind, Page, Problem, Role};
 use countersign_proto::*;
 use countersign_store::executor::{RunFilter, RunRow, StoredSegment};
 use tokio::time::{Instant, timeout_at};
@@ -31,8 +31,13 @@ pub(super) fn is_settled(row: &RunRow) -> bool {
         || (has_ended(row) && row.state.rollback != "running")
 }
 
+/// An agent that shares a person's subject does not share their runs, whose calls are not judged as an agent's.
+fn started(caller: &Caller, row: &RunRow) -> bool {
+    row.sub == caller.sub && (row.by_agent || caller.kind != Kind::Agent)
+}
+
 fn may_see(caller: &Caller, row: &RunRow) -> bool {
-    row.sub == caller.sub || caller.holds(&INSIDERS)
+    started(caller, row) || caller.holds(&INSIDERS)
 }
 
 pub(super) fn to_wire(caller: &Caller, Summary { row, result }: Summary) -> Run {
@@ -125,8 +130,8 @@ impl Executor {
             .transpose()?;
         let (from, before) = (at(request.since_at_ms), cursor.into_iter().chain(at(request.until_at_ms)).min());
         let (from_id, before_id) = (from.as_deref().unwrap_or_default(), before.as_deref().unwrap_or_default());
-        let page = Page::new(request.limit);
-        let filter = RunFilter { tenant: &caller.tenant, flow_id, status, sub, from_id, before_id };
+        let (page, only_by_agents) = (Page::new(request.limit), caller.kind == Kind::Agent && !caller.holds(&INSIDERS));
+        let filter = RunFilter { tenant: &caller.tenant, flow_id, status, sub, only_by_agents, from_id, before_id };
         let mut rows = self.runtime.journal.list_runs(&filter, page.rows()).await?;
         let next = page.cut(&mut rows, |row| row.id.clone());
         Ok(ListRunsResponse {
@@ -154,10 +159,15 @@ impl Executor {
         }
         let id = RunId::parse(&request.run_id)?;
         let operator = caller.holds(&[]);
-        if self.visible_row(&caller, &id).await?.sub != caller.sub && !operator {
+        if !started(&caller, &self.visible_row(&caller, &id).await?) && !operator {
             return Err(Problem::forbidden("not_your_run", "only whoever started a run, or an admin, may steer it"));
         }
-        let action = if action == Action::Resume && !operator { Action::ResumeOwn } else { action };
+        // An agent cannot undo a person's pause, whatever its role.
+        let action = if action == Action::Resume && (!operator || caller.kind == Kind::Agent) {
+            Action::ResumeOwn
+        } else {
+            action
+        };
         self.runtime.command(&id, &Command { by: caller.sub.clone(), action }).await?;
         Ok(ControlRunResponse { run: Some(to_wire(&caller, self.settled(&caller, &id, Instant::now()).await?)) })
     }
@@ -167,7 +177,7 @@ impl Executor {
         let id = RunId::parse(&request.run_id)?;
         let row = self.row(&caller, &id).await?;
         // A signal's data flows into calls. An agent may add it only to its own runs, whose calls are judged as a client's.
-        if caller.kind == countersign_host::Kind::Agent && row.sub != caller.sub {
+        if caller.kind == Kind::Agent && !started(&caller, &row) {
             return Err(Problem::not_found("run", &id.text));
         }
         let data = user_data("the signal", &request.data_json)?.unwrap_or_default();

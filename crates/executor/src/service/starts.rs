@@ -21,12 +21,13 @@ use crate::{
 
 /// How long a start waits for its first commit, beyond the caller's own wait.
 const COMMIT_PATIENCE: Duration = Duration::from_secs(15);
+const SHARD_PATIENCE: Duration = Duration::from_secs(8);
 
 impl Executor {
     pub(super) async fn begin(&self, caller: Caller, request: StartRunRequest) -> Result<StartRunResponse, Problem> {
         caller.require(&[Role::Runner], "start a run")?;
-        if request.version != 0 {
-            caller.require_person(&[Role::Publisher], "run a version by its number")?;
+        if request.version != 0 && !self.runtime.config.executor.runs_drafts {
+            return Err(Problem::invalid("invalid_request", "a server runs only published versions; publish this one"));
         }
         let until = Instant::now() + Duration::from_millis(request.wait_ms.into());
         let summary = self.first_sight(&caller, request, until).await?;
@@ -42,7 +43,14 @@ impl Executor {
         let (runtime, input_bytes) = (&self.runtime, request.input_json.len());
         let input = user_data("the input", &request.input_json)?.unwrap_or_else(|| serde_json::json!({}).into());
         let key = (!request.idempotency_key.is_empty()).then(|| {
-            let scope = [&caller.tenant, &caller.sub, &caller.azp, &request.flow_id, &request.idempotency_key];
+            let scope = [
+                &caller.tenant,
+                &caller.sub,
+                &caller.azp,
+                &caller.kind.to_string(),
+                &request.flow_id,
+                &request.idempotency_key,
+            ];
             StartKey {
                 key: Digest::of(&[&json::to_vec(&scope)]).to_string(),
                 input_digest: Digest::of_value(&input).to_string(),
@@ -69,6 +77,11 @@ impl Executor {
             scopes,
             origin: if kind == Kind::Agent { Origin::Client } else { Origin::Flow },
         };
+        // An executor that has just started, or lost the database for a moment, is about to be given shards.
+        let patience = Instant::now() + SHARD_PATIENCE;
+        while !self.is_ready() && !runtime.stopping.is_cancelled() && Instant::now() < patience {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
         let wait = Span(request.wait_ms.into());
         let started = runtime.begin(Start { flows, program, principal, input, input_bytes, key: key.clone(), wait })?;
         let unsure = || {
@@ -91,7 +104,7 @@ impl Executor {
             }
             Some(_) => Err(Problem::conflict(
                 "idempotency_key_reused",
-                "this Idempotency-Key has started a run with another input",
+                "this Idempotency-Key has started a run with another input, or one that is deleted",
             )),
         }
     }

@@ -73,7 +73,7 @@ impl Person {
             } else if state.set_aside {
                 let incidents = self.incidents().await.into_iter().filter(|it| it.kind == "engine_fault");
                 return self.sim.seen.lock().engine_faults.extend(incidents.map(|incident| incident.message));
-            } else if self.may_be_paused(&state) && self.dice.percent(40) {
+            } else if [&state.status, &state.rollback].iter().any(|it| *it == "paused") && self.dice.percent(40) {
                 self.steer(RunAction::Resume).await;
             } else if !requests.is_empty() {
                 self.answer(&requests).await;
@@ -92,16 +92,10 @@ impl Person {
         }
     }
 
-    /// The status of an ended run does not show that its rollback is paused, so people must remember.
-    fn may_be_paused(&self, state: &RunState) -> bool {
-        let pauses = |it: &Request| matches!(&it.ask, Ask::Control(control) if control.action() == RunAction::Pause);
-        let asked = || self.sim.seen.lock().requests.iter().any(|it| it.run == self.run && pauses(it));
-        state.status == "paused" || (state.rollback == "running" && state.wake_at.is_none() && asked())
-    }
-
     /// Whether the run has ended, and nothing that could change it is still on its way.
     async fn is_over(&self, state: &RunState) -> bool {
-        let ended = matches!(&*state.status, "completed" | "failed" | "cancelled") && state.rollback != "running";
+        let ended =
+            matches!(&*state.status, "completed" | "failed" | "cancelled") && matches!(&*state.rollback, "" | "done");
         let settled = self.sim.serving.lock().is_some() && *self.sim.old_owners.lock() == 0;
         ended && settled && state.wake_at.is_none() && self.sim.store.messages(&self.run).await.unwrap().is_empty()
     }

@@ -46,7 +46,7 @@ pub async fn start_run(
         input_json,
         idempotency_key,
         wait_ms: wait_ms.min(START_WAIT_MS),
-        version: query.version.unwrap_or_default(),
+        version: 0,
     };
     let mut run = Run::from_reply(app.links.executor().start_run(request).await?.into_inner().run)?;
     if !run.status.has_ended() && wait_ms > START_WAIT_MS {

@@ -48,7 +48,7 @@ pub struct Run {
     pub started_by: String,
     pub started_at: Time,
     pub updated_at: Time,
-    /// `running` or `done`, where completed calls are being, or have been, undone.
+    /// `running`, `paused` or `done`, where completed calls are being, or have been, undone.
     pub rollback: Option<String>,
 }
 
@@ -103,8 +103,6 @@ pub struct StartQuery {
     /// Seconds to wait for the run to end or to need a person, cut to 300.
     #[param(minimum = 0)]
     pub wait: Option<f64>,
-    /// The published version by default. To name one takes a person who may publish.
-    pub version: Option<u32>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]

@@ -61,11 +61,13 @@ impl Default for GatewayConfig {
 pub struct StoreConfig {
     /// The folder of the SQLite database and the evidence key.
     pub data: PathBuf,
+    /// Postgres, in place of SQLite.
+    pub url: Option<String>,
 }
 
 impl Default for StoreConfig {
     fn default() -> Self {
-        Self { data: ".countersign".into() }
+        Self { data: ".countersign".into(), url: None }
     }
 }
 
@@ -104,11 +106,16 @@ pub struct ExecutorConfig {
     pub max_active_runs: usize,
     /// How long a shutdown waits for calls in flight.
     pub shutdown_grace: Span,
+    /// How long after its last sign of life an executor's shards pass to the others.
+    pub lease: Span,
+    /// Not a setting: only `countersign run` turns it on.
+    #[serde(skip)]
+    pub runs_drafts: bool,
 }
 
 impl Default for ExecutorConfig {
     fn default() -> Self {
-        Self { max_active_runs: 4096, shutdown_grace: Span::seconds(30) }
+        Self { max_active_runs: 4096, shutdown_grace: Span::seconds(30), lease: Span::seconds(5), runs_drafts: false }
     }
 }
 

@@ -73,7 +73,7 @@ struct Cluster {
     now: Arc<Mutex<Timestamp>>,
     /// The replica that takes requests.
     front: Orchestrator,
-    _folder: tempfile::TempDir,
+    folder: tempfile::TempDir,
 }
 
 fn person(sub: &str) -> Caller {
@@ -97,7 +97,7 @@ impl Cluster {
         }));
         let front = Orchestrator::new(store.clone(), links.clone()).with_clock(move || *clock.lock().unwrap());
         front.bind(&links);
-        Self { store, links, executor, now, front, _folder: folder }
+        Self { store, links, executor, now, front, folder }
     }
 
     fn set_clock(&self, time: &str) {
@@ -311,4 +311,15 @@ async fn of_many_flows_that_ask_for_one_endpoint_at_once_one_is_published() {
     }
     cluster.release(&Caller { tenant: "other".into(), ..ann }, "theirs", json!({"endpoint": "/orders"})).await.unwrap();
     assert_eq!(cluster.holder("other", "/orders").await, "theirs");
+}
+
+#[tokio::test]
+async fn a_restored_backup_skips_the_time_that_it_owes_and_keeps_the_next() {
+    let (mut cluster, saved) = (Cluster::at("01-01T08:00:00").await, tempfile::tempdir().unwrap());
+    cluster.schedule("ann", "f", json!("0 9 * * *")).await;
+    countersign_store::backup(cluster.folder.path(), saved.path(), b"", Timestamp(0)).await.unwrap();
+    cluster.store = Store::embedded(saved.path()).await.unwrap();
+    cluster.fire("01-01T12:00:00").await;
+    cluster.fire("01-02T12:00:00").await;
+    assert_eq!(cluster.runs("f"), ["01-02T09:00"]);
 }

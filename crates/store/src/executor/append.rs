@@ -17,7 +17,7 @@ const UPDATE_RUN: &str = " ON CONFLICT (id) DO UPDATE SET status = excluded.stat
 const DELETE_RUN: [&str; 4] = [
     "DELETE FROM runs WHERE id = $1",
     "DELETE FROM journal WHERE run_id = $1",
-    "DELETE FROM start_keys WHERE run_id = $1",
+    "UPDATE start_keys SET input_digest = '' WHERE run_id = $1",
     "DELETE FROM client_calls WHERE run_id = $1",
 ];
 
@@ -54,7 +54,7 @@ impl Runs {
                     }
                 }
             }
-            for (append, result) in batch.iter().zip(&mut results).filter(|_| repeat) {
+            for (append, result) in batch.iter().zip(&mut results).filter(|(_, result)| repeat && result.is_none()) {
                 let Some(segment) = &append.segment else { continue };
                 let same = sqlx::query("SELECT 1 FROM journal WHERE run_id = $1 AND last_seq = $2 AND head = $3");
                 let same = same.bind(&append.run_id).bind(segment.last_seq).bind(&segment.head.0[..]);
@@ -101,12 +101,13 @@ impl Runs {
                 live.iter().filter_map(|append| Some((append.lease.shard, append.row.as_ref()?))).collect();
             for chunk in runs.chunks(ROWS_AT_ONCE) {
                 let mut upsert = QueryBuilder::new(
-                    "INSERT INTO runs (id, shard, tenant, flow_id, version, sub, started_at, updated_at,
+                    "INSERT INTO runs (id, shard, tenant, flow_id, version, sub, by_agent, started_at, updated_at,
                      status, rollback, needs_person, set_aside, result_seq, wake_at) ",
                 );
                 upsert.push_values(chunk, |mut row, (shard, run)| {
                     row.push_bind(&run.id).push_bind(*shard as i64).push_bind(&run.tenant).push_bind(&run.flow_id);
-                    row.push_bind(run.version).push_bind(&run.sub).push_bind(run.started_at).push_bind(run.updated_at);
+                    row.push_bind(run.version).push_bind(&run.sub).push_bind(run.by_agent);
+                    row.push_bind(run.started_at).push_bind(run.updated_at);
                     let RunState { status, rollback, needs_person, set_aside, result_seq, wake_at } = &run.state;
                     row.push_bind(status).push_bind(rollback).push_bind(needs_person).push_bind(set_aside);
                     row.push_bind(result_seq).push_bind(wake_at);

@@ -3,11 +3,15 @@
 use async_trait::async_trait;
 use countersign_data::{Digest, Timestamp};
 
-use super::{JUDGING_MS, Journal, Runs, lists::*, rows::*};
+use super::{JUDGING_MS, Journal, Leases, Runs, lists::*, rows::*};
 use crate::{Result, StoreError};
 
 #[async_trait]
 impl Journal for Runs {
+    fn shared(&self) -> Option<Leases> {
+        Leases::of(&self.store)
+    }
+
     async fn lease(&self, owner: &str) -> Result<Vec<Lease>> {
         let rows: Vec<(i64, i64)> = with_pool!(self.store, write, |pool| {
             let take = sqlx::query_as("UPDATE shards SET owner = $1, epoch = epoch + 1 RETURNING shard, epoch");

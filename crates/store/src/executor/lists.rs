@@ -7,14 +7,14 @@ use crate::Result;
 
 macro_rules! select_runs {
     () => {
-        "SELECT id, tenant, flow_id, version, sub, started_at, updated_at,
+        "SELECT id, tenant, flow_id, version, sub, by_agent, started_at, updated_at,
          status, rollback, needs_person, set_aside, result_seq, wake_at FROM runs"
     };
 }
 pub(super) use select_runs;
 
 pub(super) type RunColumns =
-    (String, String, String, i64, String, i64, i64, String, String, bool, bool, i64, Option<i64>);
+    (String, String, String, i64, String, bool, i64, i64, String, String, bool, bool, i64, Option<i64>);
 
 pub(super) fn run_row(columns: RunColumns) -> RunRow {
     let (
@@ -23,6 +23,7 @@ pub(super) fn run_row(columns: RunColumns) -> RunRow {
         flow_id,
         version,
         sub,
+        by_agent,
         started_at,
         updated_at,
         status,
@@ -33,7 +34,7 @@ pub(super) fn run_row(columns: RunColumns) -> RunRow {
         wake_at,
     ) = columns;
     let state = RunState { status, rollback, needs_person, set_aside, result_seq, wake_at };
-    RunRow { id, tenant, flow_id, version, sub, started_at, updated_at, state }
+    RunRow { id, tenant, flow_id, version, sub, by_agent, started_at, updated_at, state }
 }
 
 /// Which runs to list. Empty fields are ignored. Ids sort by time, so they stand for both cursors and times.
@@ -43,6 +44,7 @@ pub struct RunFilter<'a> {
     pub flow_id: &'a str,
     pub status: &'a str,
     pub sub: &'a str,
+    pub only_by_agents: bool,
     pub from_id: &'a str,
     pub before_id: &'a str,
 }
@@ -71,6 +73,9 @@ impl Runs {
             select.push_bind(filter.tenant);
             for (test, value) in tests.into_iter().filter(|(_, value)| !value.is_empty()) {
                 select.push(test).push_bind(value);
+            }
+            if filter.only_by_agents {
+                select.push(" AND by_agent");
             }
             // A partial index is used only where the query spells out its condition.
             if !matches!(filter.status, "" | "completed") {

@@ -33,14 +33,14 @@ struct Posted {
 
 impl Tables {
     fn append(&mut self, append: &Append) -> Appended {
+        if append.lease.epoch != self.epoch {
+            return Appended::Fenced;
+        }
         let segments = self.journal.get(&append.run_id).map_or(&[][..], Vec::as_slice);
         if let Some(new) = &append.segment
             && let Some(old) = segments.iter().rev().take_while(|old| old.last_seq >= new.last_seq).last()
         {
             return if old.head == new.head { Appended::Done } else { Appended::Fenced };
-        }
-        if append.lease.epoch != self.epoch {
-            return Appended::Fenced;
         }
         if let Some(key) = &append.key {
             let Entry::Vacant(free) = self.keys.entry(key.key.clone()) else { return Appended::Duplicate };
@@ -69,7 +69,7 @@ impl Tables {
         if append.delete {
             self.runs.remove(&append.run_id);
             self.journal.remove(&append.run_id);
-            self.keys.retain(|_, (_, run)| *run != append.run_id);
+            self.keys.values_mut().filter(|(_, run)| *run == append.run_id).for_each(|(digest, _)| digest.clear());
             self.calls.retain(|call| call.run_id != append.run_id);
         }
         Appended::Done
@@ -177,7 +177,10 @@ impl Journal for Memory {
         let runs = tables.runs.values().rev().map(|(_, row)| row).filter(|row| {
             let tests = [(filter.flow_id, &row.flow_id), (filter.status, &row.state.status), (filter.sub, &row.sub)];
             let within = *row.id >= *filter.from_id && (filter.before_id.is_empty() || *row.id < *filter.before_id);
-            within && row.tenant == filter.tenant && tests.iter().all(|(wanted, is)| wanted.is_empty() || wanted == is)
+            within
+                && (row.by_agent || !filter.only_by_agents)
+                && row.tenant == filter.tenant
+                && tests.iter().all(|(wanted, is)| wanted.is_empty() || wanted == is)
         });
         Ok(runs.take(most as usize).cloned().collect())
     }

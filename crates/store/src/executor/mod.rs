@@ -2,12 +2,14 @@
 
 mod append;
 mod journal;
+mod leases;
 mod lists;
 mod memory;
 mod rows;
 
 use async_trait::async_trait;
 use countersign_data::Timestamp;
+pub use leases::{Claim, Holding, Leases};
 pub use lists::{RequestFilter, RunFilter};
 pub use memory::Memory;
 pub use rows::*;
@@ -22,7 +24,12 @@ const JUDGING_MS: i64 = 60_000;
 /// All that running runs needs of a store. The simulator and flow tests put one in memory behind it.
 #[async_trait]
 pub trait Journal: Send + Sync {
-    /// Takes or renews shards for `owner`, and returns all that it now holds.
+    /// How to share the shards, where other executors may use the store too.
+    fn shared(&self) -> Option<Leases> {
+        None
+    }
+
+    /// Takes every shard of a store that is not shared.
     async fn lease(&self, owner: &str) -> Result<Vec<Lease>>;
 
     /// Commits appends of different runs together. `repeat` says that an earlier try may have committed unheard.

@@ -12,6 +12,12 @@ impl ShardSet {
     }
 }
 
+impl FromIterator<usize> for ShardSet {
+    fn from_iter<I: IntoIterator<Item = usize>>(shards: I) -> Self {
+        Self(shards.into_iter().fold(0, |set, shard| set | 1 << shard))
+    }
+}
+
 /// The right to append to a shard's runs, until someone else takes the shard with a higher epoch.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Lease {
@@ -26,6 +32,8 @@ pub struct RunRow {
     pub flow_id: String,
     pub version: i64,
     pub sub: String,
+    /// Whether a model chose to start it.
+    pub by_agent: bool,
     pub started_at: i64,
     pub updated_at: i64,
     pub state: RunState,
@@ -35,7 +43,7 @@ pub struct RunRow {
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct RunState {
     pub status: String,
-    /// Empty, `running` or `done`.
+    /// Empty, `running`, `paused` or `done`.
     pub rollback: String,
     /// Nothing more will happen soon unless a person acts.
     pub needs_person: bool,
@@ -49,8 +57,9 @@ pub struct RunState {
 impl RunRow {
     /// Whether the run has ended, has nothing left to do or to ask, and was last changed before `before`.
     pub fn is_spent(&self, before: Timestamp) -> bool {
-        let RunState { status, needs_person, wake_at, .. } = &self.state;
+        let RunState { status, rollback, needs_person, wake_at, .. } = &self.state;
         matches!(&**status, "completed" | "failed" | "cancelled")
+            && rollback != "paused"
             && !needs_person
             && wake_at.is_none()
             && self.updated_at < before.0
@@ -139,7 +148,7 @@ pub struct Append {
     pub calls: Vec<ClientCall>,
     /// Calls that were judged and did not leave.
     pub unsent: Vec<String>,
-    /// Deletes the run, with its journal and its start's key.
+    /// Deletes the run and its journal. Its start's key stays, with no digest, so that a replayed request starts nothing.
     pub delete: bool,
 }
 

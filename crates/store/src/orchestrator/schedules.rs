@@ -14,6 +14,8 @@ pub struct Due {
     pub published_by: String,
     pub scopes_json: String,
     pub schedule_json: String,
+    /// The database comes from a backup, so the time may have had its run already.
+    pub restored: bool,
     publication: i64,
     attempt_at: i64,
 }
@@ -29,17 +31,29 @@ impl FlowStore {
     /// The schedules that have waited longest for an attempt.
     pub async fn due(&self, now: Timestamp, most: u32) -> Result<Vec<Due>> {
         let sql =
-            "SELECT f.tenant, f.id, f.next_run_at_ms, p.published_by, p.scopes, p.schedule, p.number, f.attempt_at_ms
+            "SELECT f.tenant, f.id, f.next_run_at_ms, p.published_by, p.scopes, p.schedule, p.number, f.attempt_at_ms,
+                          f.restored
                    FROM flows f
                    JOIN flow_publications p ON p.tenant = f.tenant AND p.flow_id = f.id AND p.number = f.publications
                    WHERE f.attempt_at_ms <= $1 ORDER BY f.attempt_at_ms LIMIT $2";
         let rows = with_pool!(self.store, read, |pool| {
             sqlx::query_as(sql).bind(now.0).bind(i64::from(most)).fetch_all(pool).await
         })?;
-        let due = |(tenant, flow_id, next, published_by, scopes_json, schedule_json, publication, attempt_at)| {
-            let next_run_at = Timestamp(next);
-            Due { tenant, flow_id, next_run_at, published_by, scopes_json, schedule_json, publication, attempt_at }
-        };
+        let due =
+            |(tenant, flow_id, next, published_by, scopes_json, schedule_json, publication, attempt_at, restored)| {
+                let next_run_at = Timestamp(next);
+                Due {
+                    tenant,
+                    flow_id,
+                    next_run_at,
+                    published_by,
+                    scopes_json,
+                    schedule_json,
+                    restored,
+                    publication,
+                    attempt_at,
+                }
+            };
         Ok(rows.into_iter().map(due).collect())
     }
 
@@ -63,7 +77,7 @@ impl FlowStore {
         next: Option<Timestamp>,
         error: Option<&str>,
     ) -> Result<()> {
-        let sql = "UPDATE flows SET next_run_at_ms = $5, attempt_at_ms = $5, schedule_error = $6
+        let sql = "UPDATE flows SET next_run_at_ms = $5, attempt_at_ms = $5, schedule_error = $6, restored = FALSE
                    WHERE tenant = $1 AND id = $2 AND publications = $3 AND next_run_at_ms = $4";
         with_pool!(self.store, write, |pool| {
             let query = sqlx::query(sql).bind(&due.tenant).bind(&due.flow_id).bind(due.publication).bind(taken.0);

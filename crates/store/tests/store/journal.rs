@@ -1,5 +1,5 @@
 use countersign_data::{Digest, Timestamp};
-use countersign_store::{Store, executor::*};
+use countersign_store::{Store, Tables, executor::*};
 
 macro_rules! on_every_store {
     ($($test:ident),* $(,)?) => {$(
@@ -9,6 +9,11 @@ macro_rules! on_every_store {
             #[tokio::test]
             async fn memory() {
                 $test(&Memory::default()).await;
+            }
+
+            #[tokio::test]
+            async fn postgres() {
+                $test(&Runs::new(Store::postgres(&crate::new_database().await, Tables::Executor).await.unwrap())).await;
             }
 
             #[tokio::test]
@@ -27,16 +32,20 @@ on_every_store!(
     of_two_starts_with_one_key_the_second_leaves_no_trace,
     a_command_waits_until_its_reply_is_committed,
     due_runs_are_those_of_the_given_shards_in_order_of_time,
-    a_deleted_run_leaves_neither_journal_nor_key,
+    a_deleted_run_leaves_only_its_key,
     lists_filter_and_page_within_a_tenant,
     a_clients_second_call_sees_the_first_while_it_is_still_judged,
 );
 
-async fn lease(journal: &dyn Journal, shard: usize) -> Lease {
-    journal.lease("one").await.unwrap().into_iter().find(|lease| lease.shard == shard).unwrap()
+pub async fn lease(journal: &dyn Journal, shard: usize) -> Lease {
+    let leases = match journal.shared() {
+        Some(leases) => leases.renew(crate::postgres::claim("one")).await.unwrap().leases,
+        None => journal.lease("one").await.unwrap(),
+    };
+    leases.into_iter().find(|lease| lease.shard == shard).unwrap()
 }
 
-fn append(run: &str, lease: Lease, last_seq: i64) -> Append {
+pub fn append(run: &str, lease: Lease, last_seq: i64) -> Append {
     let headers = format!("{run} {last_seq}\n").into_bytes();
     let segment = StoredSegment { last_seq, head: Digest::of(&[&headers]), headers, payloads: vec![0, 255, b'\n'] };
     let state = RunState { status: "running".into(), ..RunState::default() };
@@ -44,7 +53,7 @@ fn append(run: &str, lease: Lease, last_seq: i64) -> Append {
     Append { run_id: run.into(), lease, segment: Some(segment), row: Some(row), ..Append::default() }
 }
 
-async fn commit(journal: &dyn Journal, batch: &[Append]) -> Vec<Appended> {
+pub async fn commit(journal: &dyn Journal, batch: &[Append]) -> Vec<Appended> {
     journal.append(batch, false).await.unwrap()
 }
 
@@ -174,11 +183,12 @@ async fn a_clients_second_call_sees_the_first_while_it_is_still_judged(journal: 
     assert!(seen(call("e", 100_000), 4).await.is_empty());
 }
 
-async fn a_deleted_run_leaves_neither_journal_nor_key(journal: &dyn Journal) {
+async fn a_deleted_run_leaves_only_its_key(journal: &dyn Journal) {
     let lease = lease(journal, 0).await;
     let key = Some(StartKey { key: "k".into(), input_digest: "d".into() });
     commit(journal, &[Append { key, ..append("a", lease, 1) }, append("b", lease, 1), append("c", lease, 1)]).await;
     commit(journal, &[Append { run_id: "a".into(), lease, delete: true, ..Append::default() }]).await;
-    assert!(journal.read("a", 0, 1).await.unwrap().is_empty() && journal.started("k").await.unwrap().is_none());
+    assert!(journal.read("a", 0, 1).await.unwrap().is_empty());
+    assert_eq!(journal.started("k").await.unwrap(), Some((String::new(), "a".into())));
     assert_eq!(journal.oldest("", "c").await.unwrap(), [append("b", lease, 1).row.unwrap()]);
 }

@@ -1,6 +1,7 @@
 //! One suite for every store.
 
 mod journal;
+mod postgres;
 
 use countersign_store::{Store, StoreError};
 
@@ -12,4 +13,14 @@ async fn a_second_opening_of_a_data_folder_is_refused_until_the_first_is_closed(
     first.close().await;
     drop(first);
     assert!(Store::embedded(folder.path()).await.is_ok());
+}
+
+/// The URL of an empty database on the test server.
+async fn new_database() -> String {
+    use sqlx::Connection;
+    let server = std::env::var("TEST_POSTGRES_URL").expect("no Postgres is named; run the tests with .ci/test");
+    let name = format!("store_{:x}", rand::random::<u64>());
+    let mut admin = sqlx::PgConnection::connect(&server).await.unwrap();
+    sqlx::query(sqlx::AssertSqlSafe(format!("CREATE DATABASE {name}"))).execute(&mut admin).await.unwrap();
+    format!("{}/{name}", server.rsplit_once('/').unwrap().0)
 }

@@ -63,7 +63,8 @@ pub(super) fn rows(case: &Case<'_>) -> Finding {
             None => ("running", 0),
         };
         let said = (&*state.status, state.result_seq as usize, &*state.rollback);
-        ensure!(said == (status, result_seq, open.rollback), "{rows:?} should say {status} as of event {result_seq}");
+        let rollback = if open.rollback == "running" && is_paused(events) { "paused" } else { open.rollback };
+        ensure!(said == (status, result_seq, rollback), "{rows:?} should say {status} as of event {result_seq}");
         ensure!(open.requests.keys().eq(requests), "{rows:?} should list {:?}", open.requests.keys());
         ensure!(!state.needs_person || !requests.is_empty(), "{rows:?} asks for a person with nothing to answer");
         let wake_by = open.requests.values().flatten().copied().chain(open.calls.first().map(|_| 0)).min();

@@ -16,6 +16,8 @@ CREATE TABLE flows (
     -- The latest time that a run may have been started for. It outlives publications, and never goes back.
     taken_at_ms BIGINT NOT NULL DEFAULT 0,
     schedule_error TEXT,
+    -- Set in a backup, which cannot know whether the time that it owes has had its run since.
+    restored BOOLEAN NOT NULL DEFAULT FALSE,
     PRIMARY KEY (tenant, id),
     UNIQUE (tenant, endpoint)
 );
@@ -53,10 +55,3 @@ CREATE TABLE flow_publications (
     FOREIGN KEY (tenant, flow_id, version) REFERENCES flow_versions (tenant, flow_id, version)
 );
 CREATE INDEX flow_publications_by_version ON flow_publications (tenant, flow_id, version, number);
-
-CREATE TRIGGER flow_versions_never_change BEFORE UPDATE ON flow_versions
-BEGIN SELECT RAISE(ABORT, 'a version is immutable'); END;
-CREATE TRIGGER flow_publications_never_change BEFORE UPDATE ON flow_publications
-BEGIN SELECT RAISE(ABORT, 'publications are append-only'); END;
-CREATE TRIGGER flow_publications_stay BEFORE DELETE ON flow_publications
-BEGIN SELECT RAISE(ABORT, 'publications are append-only'); END;

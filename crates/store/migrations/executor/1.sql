@@ -5,12 +5,25 @@ CREATE TABLE shards (
     shard BIGINT PRIMARY KEY,
     owner TEXT,
     epoch BIGINT NOT NULL DEFAULT 0,
-    expires_at BIGINT NOT NULL DEFAULT 0,
     next_position BIGINT NOT NULL DEFAULT 0
 ) WITHOUT ROWID;
 
 WITH RECURSIVE numbers (n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM numbers WHERE n < 63)
 INSERT INTO shards (shard) SELECT n FROM numbers;
+
+-- The executors that share the shards. An owner that has no row here has lost its shards.
+CREATE TABLE executors (
+    owner TEXT PRIMARY KEY,
+    expires_at BIGINT NOT NULL,
+    leaving BOOLEAN NOT NULL
+);
+
+-- How far each shard's appends have been passed to the bus.
+CREATE TABLE feed (
+    shard BIGINT PRIMARY KEY,
+    next_position BIGINT NOT NULL DEFAULT 0
+) WITHOUT ROWID;
+INSERT INTO feed (shard) SELECT shard FROM shards;
 
 -- One row holds the events that one run added in one commit. head is the hash chain after the last of them.
 CREATE TABLE journal (
@@ -32,6 +45,7 @@ CREATE TABLE runs (
     flow_id TEXT NOT NULL,
     version BIGINT NOT NULL,
     sub TEXT NOT NULL,
+    by_agent BOOLEAN NOT NULL,
     started_at BIGINT NOT NULL,
     status TEXT NOT NULL,
     rollback TEXT NOT NULL,
