@@ -26,19 +26,11 @@ pub(crate) struct Secrets {
 impl Secrets {
     /// The setting's value. A secret one is remembered.
     pub fn read(&mut self, setting: &Setting) -> Result<String, String> {
-        let (variable, prefix) = match setting {
-            Setting::Text(text) => return Ok(text.clone()),
-            Setting::Secret { env, prefix } => (env, prefix),
-        };
-        let value = std::env::var(variable).unwrap_or_default();
-        // A secret that came from a file often keeps that file's last line break.
-        match value.trim() {
-            "" => Err(format!("set the variable {variable} to its secret; it is missing or empty")),
-            secret => {
-                self.remember(secret);
-                Ok(format!("{prefix}{secret}"))
-            }
+        let value = setting.read()?;
+        if let Setting::Secret { prefix, .. } = setting {
+            self.remember(&value[prefix.len()..]);
         }
+        Ok(value)
     }
 
     fn remember(&mut self, secret: &str) {

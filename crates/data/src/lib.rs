@@ -7,6 +7,7 @@ mod outcome;
 mod schema;
 mod suggest;
 mod time;
+mod trace;
 
 pub use digest::Digest;
 pub use document::Document;
@@ -15,3 +16,4 @@ pub use outcome::{CallError, Effect, Fate, Outcome};
 pub use schema::Schema;
 pub use suggest::{did_you_mean, nearest};
 pub use time::{Span, Timestamp};
+pub use trace::TraceParent;

@@ -6,6 +6,7 @@ pub mod link;
 pub mod logs;
 mod paging;
 mod problem;
+pub mod telemetry;
 
 use std::time::SystemTime;
 

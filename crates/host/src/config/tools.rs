@@ -103,3 +103,17 @@ pub enum Setting {
         prefix: String,
     },
 }
+
+impl Setting {
+    /// Its value, with a secret read from its variable.
+    pub fn read(&self) -> Result<String, String> {
+        match self {
+            Self::Text(text) => Ok(text.clone()),
+            // A secret that came from a file often keeps that file's last line break.
+            Self::Secret { env, prefix } => match std::env::var(env).unwrap_or_default().trim() {
+                "" => Err(format!("set the variable {env} to its secret; it is missing or empty")),
+                secret => Ok(format!("{prefix}{secret}")),
+            },
+        }
+    }
+}
