@@ -1,23 +1,27 @@
-//! Hints between services. It must not know what a hint means.
+//! Hints between services, and messages to subscribers. It must not know what either means.
 //!
 //! A hint only says "look again". It may be lost, so whoever listens also polls.
 
-use std::{collections::HashMap, sync::Arc};
+mod connect;
+mod messages;
+mod relay;
+mod topics;
 
-use parking_lot::Mutex;
-use tokio::sync::watch;
+use std::sync::Arc;
 
-/// A cheap handle on the bus.
+pub use connect::BusError;
+use countersign_host::config::BusConfig;
+pub use messages::{pack, subject};
+use relay::Relay;
+use serde::Serialize;
+pub use topics::Listener;
+use topics::Topics;
+
+/// A cheap handle on the bus. Nothing that it sends waits for NATS, and what NATS cannot take now is dropped.
 #[derive(Clone, Default)]
 pub struct Bus {
-    topics: Arc<Mutex<HashMap<Arc<str>, watch::Sender<()>>>>,
-}
-
-/// Hears one topic until it is dropped.
-pub struct Listener {
-    bus: Bus,
-    topic: Arc<str>,
-    hints: watch::Receiver<()>,
+    topics: Topics,
+    relay: Option<Arc<Relay>>,
 }
 
 impl Bus {
@@ -26,53 +30,44 @@ impl Bus {
         Self::default()
     }
 
-    pub fn hint(&self, topic: &str) {
-        if let Some(listeners) = self.topics.lock().get(topic) {
-            listeners.send_replace(());
+    /// The bus that the settings name. It fails if they are wrong, but not if NATS is away.
+    pub async fn open(config: &BusConfig) -> Result<Self, BusError> {
+        let mut bus = Self::local();
+        if config.url.is_some() {
+            bus.relay = Some(Relay::start(config.clone(), bus.topics.clone()).await?);
         }
+        Ok(bus)
+    }
+
+    /// Hints the topic's listeners in every process.
+    pub fn hint(&self, topic: &str) {
+        self.hint_here(topic);
+        self.relay.iter().for_each(|relay| relay.hint(topic));
+    }
+
+    pub fn hint_here(&self, topic: &str) {
+        self.topics.hint(topic);
     }
 
     /// Hears every hint given from now on. Listen first and then look, so that nothing falls between the two.
     pub fn listen(&self, topic: &str) -> Listener {
-        let topic: Arc<str> = topic.into();
-        let hints = self.topics.lock().entry(topic.clone()).or_default().subscribe();
-        Listener { bus: self.clone(), topic, hints }
+        self.topics.listen(topic)
     }
-}
 
-impl Listener {
-    /// Waits for a hint. Several that came since the last call count as one.
-    pub async fn hinted(&mut self) {
-        // The sender stays in the map for as long as a listener exists.
-        let _ = self.hints.changed().await;
+    /// Publishes one message at once, on the [`subject`] of these tokens.
+    pub fn announce(&self, tokens: &[&str], message: &impl Serialize) {
+        self.relay.iter().for_each(|relay| relay.announce(subject(tokens), message));
     }
-}
 
-impl Drop for Listener {
-    fn drop(&mut self) {
-        let mut topics = self.bus.topics.lock();
-        // Leave under the lock, or two listeners that go together would each count the other.
-        self.hints = watch::channel(()).1;
-        if topics.get(&self.topic).is_some_and(watch::Sender::is_closed) {
-            topics.remove(&self.topic);
+    /// Publishes a record within a second, in an array with the others of its kind.
+    pub fn report(&self, kind: &'static str, record: &impl Serialize) {
+        self.relay.iter().for_each(|relay| relay.report(kind, record));
+    }
+
+    /// Sends what is waiting, if that can be done quickly, and leaves NATS.
+    pub async fn close(&self) {
+        if let Some(relay) = &self.relay {
+            relay.close().await;
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::time::Duration;
-
-    use super::*;
-
-    #[tokio::test(start_paused = true)]
-    async fn a_listener_hears_its_own_topic_and_leaves_nothing_behind() {
-        let bus = Bus::local();
-        let (mut ours, mut other) = (bus.listen("a"), bus.listen("b"));
-        bus.hint("a");
-        assert!(tokio::time::timeout(Duration::from_secs(1), ours.hinted()).await.is_ok());
-        assert!(tokio::time::timeout(Duration::from_secs(1), other.hinted()).await.is_err());
-        drop((ours, other));
-        assert!(bus.topics.lock().is_empty());
     }
 }

@@ -60,24 +60,35 @@ impl Stores {
 
 pub struct Services {
     stores: Stores,
+    bus: Bus,
     executor: Executor,
     pub orchestrator: Orchestrator,
 }
 
 impl Services {
+    /// On a bus of their own, whatever the settings say.
     pub async fn start(config: &Config, stores: Stores, links: &Links) -> Result<Self> {
+        Self::start_on(config, stores, Bus::local(), links).await
+    }
+
+    pub async fn start_on(config: &Config, stores: Stores, bus: Bus, links: &Links) -> Result<Self> {
         Guardian::open(config)?.bind(links);
-        let orchestrator = Orchestrator::new(stores.orchestrator.clone(), links.clone());
+        let orchestrator = Orchestrator::new(stores.orchestrator.clone(), links.clone()).with_bus(bus.clone());
         orchestrator.bind(links);
         let toolbox = Toolbox::connect(config).await?;
         // Last, because it recovers runs at once and they need the others.
-        let executor = Executor::start(config, stores.executor.clone(), Bus::local(), links.clone(), toolbox).await?;
+        let executor = Executor::start(config, stores.executor.clone(), bus.clone(), links.clone(), toolbox).await?;
         executor.bind(links);
-        Ok(Self { stores, executor, orchestrator })
+        Ok(Self { stores, bus, executor, orchestrator })
+    }
+
+    pub async fn are_ready(&self) -> bool {
+        self.executor.is_ready() && self.stores.executor.ping().await.is_ok()
     }
 
     pub async fn stop(self) {
         self.executor.stop().await;
+        self.bus.close().await;
         for store in [self.stores.gateway, self.stores.orchestrator, self.stores.executor] {
             store.close().await;
         }

@@ -3,6 +3,7 @@
 use std::{io, net::SocketAddr, path::PathBuf};
 
 use anyhow::{Result, anyhow};
+use countersign_bus::Bus;
 use countersign_gateway::Gateway;
 use countersign_host::{config::Config, link::Links};
 use tokio::{net::TcpListener, task::JoinHandle};
@@ -68,7 +69,7 @@ impl Server {
         let listener = (TcpListener::bind(address).await)
             .map_err(|error| anyhow!("cannot listen on {address}: {error}; choose another address with --listen"))?;
         let gateway = Gateway::open(config, stores.gateway.clone(), links.clone()).await?;
-        let services = Services::start(config, stores, &links).await?;
+        let services = Services::start_on(config, stores, Bus::open(&config.bus).await?, &links).await?;
         let url = format!("http://{}", listener.local_addr()?);
         let serving = tokio::spawn(gateway.serve(listener, stop.clone()));
         // Only a server fires schedules: `countersign run` on the same data must start nothing but its own flow.

@@ -56,7 +56,7 @@ async fn renew(runtime: &Runtime, leases: &Leases, owner: &str) {
         }
         if held.as_ref() != Some(&holding) {
             tracing::info!(shards = holding.leases.len(), share = holding.share, "the executor's shards have changed");
-            runtime.bus.hint(crate::scheduler::DUE);
+            runtime.bus.hint_here(crate::scheduler::DUE);
         }
         let settled = !holding.leases.is_empty() && holding.leases.len() == holding.share;
         held = Some(holding);

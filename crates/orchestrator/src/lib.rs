@@ -7,6 +7,7 @@ mod subflows;
 
 use std::sync::Arc;
 
+use countersign_bus::Bus;
 use countersign_data::Timestamp;
 use countersign_host::link::{Links, MAX_MESSAGE_BYTES};
 use countersign_proto::orchestrator_service_server::OrchestratorServiceServer;
@@ -18,6 +19,7 @@ use tokio::sync::Notify;
 pub struct Orchestrator {
     flows: FlowStore,
     links: Links,
+    bus: Bus,
     clock: Arc<dyn Fn() -> Timestamp + Send + Sync>,
     started_at: Timestamp,
     /// Wakes the scheduler.
@@ -30,10 +32,16 @@ impl Orchestrator {
         Self {
             flows: FlowStore::new(store),
             links,
+            bus: Bus::local(),
             clock: Arc::new(countersign_host::now),
             started_at: countersign_host::now(),
             published: Arc::default(),
         }
+    }
+
+    /// Announces each publication on `bus`.
+    pub fn with_bus(self, bus: Bus) -> Self {
+        Self { bus, ..self }
     }
 
     /// Replaces the clock that schedules and publications go by.

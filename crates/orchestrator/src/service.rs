@@ -142,6 +142,11 @@ impl Orchestrator {
             return Err(Problem::conflict("endpoint_taken", message));
         };
         self.published.notify_one();
+        let kind = if version.is_some() { "flow_published" } else { "flow_unpublished" };
+        let change = serde_json::json!({
+            "type": kind, "time": at, "tenant": by.tenant, "flow_id": flow.id, "version": version, "by": by.sub,
+        });
+        self.bus.announce(&["changes", "flows", &by.tenant, &flow.id], &change);
         Ok(flow)
     }
 

@@ -62,6 +62,7 @@ impl Config {
 
         let folder = name.parent().unwrap_or(Path::new(""));
         sources.anchor(&["store", "data"], &mut config.store.data, folder);
+        config.bus.paths().for_each(|(key, path)| sources.anchor(&["bus", key], path, folder));
         match &mut config.policies.dir {
             Some(dir) => sources.anchor(&["policies", "dir"], dir, folder),
             none => *none = file.map(|_| folder.join("policies")).filter(|dir| dir.is_dir()),

@@ -1,5 +1,6 @@
 //! `countersign.toml`: every setting, with its default.
 
+mod bus;
 mod load;
 mod overrides;
 mod rules;
@@ -10,6 +11,7 @@ mod webhooks;
 
 use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf};
 
+pub use bus::BusConfig;
 use countersign_data::Span;
 pub use load::ConfigError;
 pub use rules::is_name;
@@ -32,6 +34,7 @@ fn default_tenant() -> String {
 pub struct Config {
     pub gateway: GatewayConfig,
     pub store: StoreConfig,
+    pub bus: BusConfig,
     pub policies: PoliciesConfig,
     pub approvals: ApprovalsConfig,
     pub executor: ExecutorConfig,

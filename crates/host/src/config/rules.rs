@@ -28,10 +28,11 @@ pub(super) fn faults(config: &Config, set: Vec<String>) -> Vec<(Vec<String>, &'s
     }
     config.tools.iter().for_each(|(name, tool)| rules.enter(&["tools", name]).http_tool(name, tool));
     config.mcp_servers.iter().for_each(|(name, server)| rules.enter(&["mcp_servers", name]).mcp_server(name, server));
+    config.bus.check(rules.enter(&["bus"]));
     rules.faults
 }
 
-struct Rules {
+pub(super) struct Rules {
     set: Vec<String>,
     table: Vec<String>,
     faults: Vec<(Vec<String>, &'static str)>,
@@ -43,7 +44,7 @@ impl Rules {
         self
     }
 
-    fn require(&mut self, holds: bool, key: &[&str], message: &'static str) {
+    pub(super) fn require(&mut self, holds: bool, key: &[&str], message: &'static str) {
         if !holds {
             let path = self.table.iter().cloned().chain(key.iter().map(|&step| step.to_owned()));
             self.faults.push((path.collect(), message));
@@ -51,7 +52,7 @@ impl Rules {
     }
 
     /// Later errors quote the name of a variable that is not set, so a token pasted here must stop now.
-    fn variable(&mut self, name: &str, key: &[&str]) {
+    pub(super) fn variable(&mut self, name: &str, key: &[&str]) {
         let first_word = name.split('_').next().unwrap_or_default();
         let holds = self.set.iter().any(|set| set == name)
             || name.starts_with(|first: char| first.is_ascii_uppercase())
