@@ -5,7 +5,7 @@ use std::{io, net::SocketAddr, path::PathBuf};
 use anyhow::{Result, anyhow};
 use countersign_bus::Bus;
 use countersign_gateway::Gateway;
-use countersign_host::{config::Config, link::Links};
+use countersign_host::{config::Config, link::Links, telemetry::Telemetry};
 use tokio::{net::TcpListener, task::JoinHandle};
 use tokio_util::sync::CancellationToken;
 
@@ -31,10 +31,16 @@ impl Up {
         let mut config = self.config.load()?;
         config.store.data = self.data.unwrap_or(config.store.data);
         config.gateway.listen = self.listen.unwrap_or(config.gateway.listen);
+        let telemetry = Telemetry::start(&config.telemetry, &["gateway", "orchestrator", "executor", "guardian"]).await?;
         let stop = stop_signal()?;
         let Some(server) = stop.run_until_cancelled(Server::start(&config, &stop)).await.transpose()? else {
             return Ok(());
         };
+        let (services, stopping) = (server.services.clone(), stop.clone());
+        telemetry.ready_when(move || {
+            let (services, stopping) = (services.clone(), stopping.is_cancelled());
+            async move { !stopping && services.are_ready().await }
+        });
         let policies = config.policies.dir.as_ref().map(|dir| dir.display().to_string());
         let mut text = Text::new()
             .add(PLAIN, "Countersign is listening on ")
@@ -48,7 +54,9 @@ impl Up {
         }
         // A server goes on serving when nobody reads what it prints.
         let _ = text.out();
-        server.stopped().await
+        let stopped = server.stopped().await;
+        telemetry.stop().await;
+        stopped
     }
 }
 

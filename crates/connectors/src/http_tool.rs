@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 use countersign_data::{Effect, MAX_BYTES, Outcome, Schema, Span, json};
-use countersign_host::config::HttpToolConfig;
+use countersign_host::{config::HttpToolConfig, telemetry::Context};
 use http::{Method, header};
 use serde_json::{Map, Value, json};
 
@@ -86,6 +86,7 @@ impl HttpTool {
         if effect != Effect::Read {
             outgoing.headers_mut().insert(IDEMPOTENCY_KEY, request.key_header()?);
         }
+        outgoing.headers_mut().extend(Context::header());
 
         let (head, body) = self.endpoint.send(outgoing, deadline).await?.into_parts();
         if !head.status.is_success() {

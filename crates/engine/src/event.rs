@@ -2,7 +2,7 @@
 //!
 //! An event serialises as its header, which holds ids and figures only. Its `data` is the payload.
 
-use countersign_data::{Digest, Effect, Fate, Span, Timestamp};
+use countersign_data::{Digest, Effect, Fate, Span, Timestamp, TraceParent};
 use countersign_flow::{Name, Retry};
 use serde::{Deserialize, Serialize, Serializer, de::IgnoredAny};
 
@@ -130,6 +130,7 @@ pub enum Event {
     ExecutionStarted {
         flows: Vec<Pin>,
         #[serde(flatten)] principal: Principal,
+        #[serde(default, skip_serializing_if = "Option::is_none")] traceparent: Option<TraceParent>,
         #[serde(skip)] data: WithInput,
     },
     ExecutionPaused { by: String },

@@ -1,6 +1,6 @@
 //! What goes into a decision, and what comes out besides events.
 
-use countersign_data::{CallError, Digest, Effect, Span, Timestamp};
+use countersign_data::{CallError, Digest, Effect, Span, Timestamp, TraceParent};
 use countersign_flow::Name;
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +23,7 @@ pub enum Input {
         flows: Vec<Pin>,
         principal: Principal,
         input: Data,
+        traceparent: Option<TraceParent>,
     },
     /// The journal has just been replayed, so whatever was in flight is lost.
     Recover,

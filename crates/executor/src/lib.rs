@@ -14,6 +14,7 @@ mod runtime;
 mod scheduler;
 mod service;
 mod shards;
+mod telemetry;
 mod world;
 mod writer;
 

@@ -124,6 +124,7 @@ impl Runtime {
         if let Some(leases) = shared {
             runtime.last.spawn(leasing::keep(runtime.clone(), leases, owner));
         }
+        crate::telemetry::show(&runtime);
         Ok(runtime)
     }
 
@@ -153,6 +154,10 @@ impl Runtime {
 
     pub fn lease_for_new_run(&self) -> Option<Lease> {
         self.shards.for_new_run(self.world.now()).filter(|_| !self.stopping.is_cancelled())
+    }
+
+    pub fn active_runs(&self) -> usize {
+        self.active.lock().runs.len()
     }
 
     /// How much of the executor's capacity is in use, where 1.0 is all of it.

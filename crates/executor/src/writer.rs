@@ -51,10 +51,13 @@ impl Writer {
 
 /// Tries for as long as the database is away: the batch may hold results that can never be had again.
 async fn commit(journal: &dyn Journal, batch: &[Append]) -> Option<Vec<Appended>> {
-    let (mut pause, mut repeat) = (Duration::from_millis(20), false);
+    let (mut pause, mut repeat, began) = (Duration::from_millis(20), false, std::time::Instant::now());
     loop {
         match tokio::time::timeout(PATIENCE, journal.append(batch, repeat)).await {
-            Ok(Ok(results)) => return Some(results),
+            Ok(Ok(results)) => {
+                crate::telemetry::committed(batch.len(), began.elapsed());
+                return Some(results);
+            }
             Ok(Err(error)) if error.is_refusal() => {
                 tracing::error!(%error, "the database refused a commit");
                 return None;

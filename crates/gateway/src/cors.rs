@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use countersign_host::telemetry::TRACEPARENT;
 use http::{HeaderValue, Method, header};
 use tower_http::cors::CorsLayer;
 use url::Url;
@@ -15,7 +16,7 @@ pub(crate) fn layer(origins: &[String]) -> Result<Option<CorsLayer>, String> {
         CorsLayer::new()
             .allow_origin(origins)
             .allow_methods([Method::GET, Method::POST, Method::PUT, Method::DELETE])
-            .allow_headers([header::AUTHORIZATION, header::CONTENT_TYPE, IDEMPOTENCY_KEY, LAST_EVENT_ID])
+            .allow_headers([header::AUTHORIZATION, header::CONTENT_TYPE, IDEMPOTENCY_KEY, LAST_EVENT_ID, TRACEPARENT])
             .expose_headers([header::LOCATION, header::RETRY_AFTER])
             .max_age(Duration::from_secs(600))
     }))

@@ -7,6 +7,7 @@ mod keyring;
 mod openapi;
 mod routes;
 mod server;
+mod telemetry;
 mod webhooks;
 pub mod wire;
 

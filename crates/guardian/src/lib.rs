@@ -9,6 +9,7 @@ mod policies;
 mod problem;
 mod rego;
 mod service;
+mod telemetry;
 
 pub use key::KEY_FILE;
 pub use files::policy_files;

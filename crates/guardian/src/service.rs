@@ -15,7 +15,7 @@ use countersign_proto::{
 };
 use tonic::{Request, Response, Status};
 
-use crate::{GuardianError, Policies, key};
+use crate::{GuardianError, Policies, key, telemetry};
 
 /// A handle on the service.
 #[derive(Clone)]
@@ -27,6 +27,7 @@ pub struct Guardian {
 impl Guardian {
     /// Loads the policies, and reads or makes the evidence key in the data folder, which must exist.
     pub fn open(config: &Config) -> Result<Self, GuardianError> {
+        std::sync::LazyLock::force(&telemetry::DECISIONS);
         let policies = Arc::new(Policies::load(&config.policies)?);
         Ok(Self { policies, key: Arc::new(key::open(&config.store.data)?) })
     }
@@ -43,13 +44,14 @@ impl Guardian {
 impl GuardianService for Guardian {
     async fn judge_call(&self, request: Request<JudgeCallRequest>) -> Result<Response<JudgeCallResponse>, Status> {
         let call = request.into_inner();
+        let judging = telemetry::Judging::begin(&call);
         if let Some(decision) = self.policies.judge_briefly(&call) {
-            return Ok(Response::new(decision));
+            return Ok(Response::new(judging.end(decision)));
         }
         // One long evaluation must not hold up the runs that share this thread.
         let policies = self.policies.clone();
         let decision = tokio::task::spawn_blocking(move || policies.judge_at_length(&call)).await;
-        Ok(Response::new(decision.map_err(Problem::internal)?))
+        Ok(Response::new(judging.end(decision.map_err(Problem::internal)?)))
     }
 
     async fn seal_run(&self, request: Request<SealRunRequest>) -> Result<Response<SealRunResponse>, Status> {

@@ -11,7 +11,9 @@ use countersign_proto::{
     orchestrator_service_client::OrchestratorServiceClient,
 };
 use tonic::{body::Body, codegen::BoxFuture};
-use tower::{BoxError, Service, ServiceExt};
+use tower::{BoxError, Service};
+
+use crate::telemetry::grpc;
 
 /// The most bytes in one gRPC message. A call's history and a page of approvals can each hold many payloads.
 pub const MAX_MESSAGE_BYTES: usize = 256 << 20;
@@ -32,7 +34,7 @@ impl Link {
     {
         self.0.get_or_init(|| {
             Box::new(move |request| {
-                let reply = server.clone().oneshot(request);
+                let reply = grpc::observe(server.clone(), request);
                 Box::pin(async move { Ok(reply.await?) })
             })
         });
@@ -48,7 +50,8 @@ impl Service<Request> for Link {
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, request: Request) -> Self::Future {
+    fn call(&mut self, mut request: Request) -> Self::Future {
+        grpc::pass_on(request.headers_mut());
         match self.0.get() {
             Some(target) => target(request),
             None => Box::pin(async { Err("the service has not started yet".into()) }),

@@ -7,7 +7,10 @@ use std::time::Duration;
 
 use countersign_data::{Span, Timestamp, json};
 use countersign_flow::Schedule;
-use countersign_host::{Caller, Kind, Problem, Role};
+use countersign_host::{
+    Caller, Kind, Problem, Role,
+    telemetry::{self, Context, SpanKind},
+};
 use countersign_proto::StartRunRequest;
 use countersign_store::orchestrator::Due;
 use tokio::{task::JoinSet, time};
@@ -74,7 +77,9 @@ impl Orchestrator {
         let error = if schedule.skips(time, (self.clock)()) || (due.restored && time < self.started_at) {
             Some(format!("the time {time} was missed, and skipped"))
         } else {
-            match self.start(flow, &schedule, &caller, time).await {
+            let context = Context::new("orchestrator", None);
+            let span = telemetry::Span::open(context, SpanKind::Internal, || format!("schedule {flow}"));
+            match span.scope(self.start(flow, &schedule, &caller, time)).await {
                 Ok(()) => None,
                 // The run started before a publication changed the input.
                 Err(problem) if problem.code == "idempotency_key_reused" => None,
@@ -86,8 +91,9 @@ impl Orchestrator {
                 Err(problem) => Some(format!("the run for {time} was refused: {problem}")),
             }
         };
-        if let Some(error) = &error {
-            tracing::warn!(tenant, flow, error, "a schedule started no run");
+        if error.is_some() {
+            // A refusal may quote the input.
+            tracing::warn!(tenant, flow, %time, "a schedule started no run; the flow's schedule has the cause");
         }
         if let Err(error) = self.flows.advance(&due, time, schedule.next_after(time), error.as_deref()).await {
             tracing::warn!(tenant, flow, %time, %error, "a schedule could not advance, and will be tried again");

@@ -10,7 +10,10 @@ use std::{
 };
 
 use countersign_data::{CallError, Effect, Fate, Span};
-use countersign_host::config::McpServerConfig;
+use countersign_host::{
+    config::McpServerConfig,
+    telemetry::{Context, TRACEPARENT},
+};
 use futures::{
     FutureExt,
     future::{BoxFuture, Shared},
@@ -209,7 +212,10 @@ fn compose(
     if key.is_some() {
         meta.insert(KEY_IN_META.to_owned(), request.idempotency_key.as_str().into());
     }
-    call.extensions.insert(Attempt { effect, key, deadline });
+    if let Some(trace) = Context::trace() {
+        meta.insert(TRACEPARENT.to_string(), trace.to_string().into());
+    }
+    call.extensions.insert(Attempt { effect, key, trace: Context::header(), deadline });
     let left = deadline.at.saturating_duration_since(Instant::now());
     Ok((call.into(), PeerRequestOptions::with_timeout(left + GRACE).with_meta(meta)))
 }

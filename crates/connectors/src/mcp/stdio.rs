@@ -89,7 +89,8 @@ async fn listen(pipe: ChildStderr, server: String, secrets: Arc<Secrets>, lines:
     while (&mut pipe).take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes).await.is_ok_and(|read| read > 0) {
         let line = secrets.excerpt(&String::from_utf8_lossy(&bytes));
         bytes.clear();
-        tracing::debug!(server, "{line}");
+        // A program may print its arguments, so like a library it speaks only when it is named.
+        tracing::debug!(target: "mcp_stderr", server, "{line}");
         let mut lines = lines.lock();
         lines.extend((!line.is_empty()).then_some(line));
         if lines.len() > LAST_LINES {

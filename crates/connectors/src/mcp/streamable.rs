@@ -46,6 +46,7 @@ type Reply<T> = Result<T, StreamableHttpError<Setback>>;
 pub(super) struct Attempt {
     pub effect: Effect,
     pub key: Option<HeaderValue>,
+    pub trace: Option<(HeaderName, HeaderValue)>,
     pub deadline: Deadline,
 }
 
@@ -135,12 +136,12 @@ impl StreamableHttpClient for Remote {
     ) -> Reply<StreamableHttpPostResponse> {
         let request = if let ClientJsonRpcMessage::Request(request) = &message { Some(request) } else { None };
         let attempt = request.and_then(|request| request.request.extensions().get::<Attempt>().cloned());
-        let Attempt { effect, key, deadline } =
-            attempt.unwrap_or(Attempt { effect: Effect::Read, key: None, deadline: Deadline::after(self.patience) });
+        let other = Attempt { effect: Effect::Read, key: None, trace: None, deadline: Deadline::after(self.patience) };
+        let Attempt { effect, key, trace, deadline } = attempt.unwrap_or(other);
         if deadline.at <= tokio::time::Instant::now() {
             return Err(failed(not_sent(format!("the call waited its turn for {}", deadline.timeout))));
         }
-        headers.extend(key.map(|key| (IDEMPOTENCY_KEY, key)));
+        headers.extend(key.map(|key| (IDEMPOTENCY_KEY, key)).into_iter().chain(trace));
         let response = self.send(Method::POST, json::to_vec(&message), session.as_deref(), headers, deadline).await?;
         let (head, body) = response.into_parts();
 

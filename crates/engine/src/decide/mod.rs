@@ -29,8 +29,8 @@ impl Run {
     pub fn decide(&mut self, context: Context<'_>, input: Input, out: &mut Output) {
         let mut decider = Decider { run: self, context, out };
         match input {
-            Input::Start { flows, principal, input } => {
-                decider.emit(Event::ExecutionStarted { flows, principal, data: WithInput { input } });
+            Input::Start { flows, principal, input, traceparent } => {
+                decider.emit(Event::ExecutionStarted { flows, principal, traceparent, data: WithInput { input } });
             }
             Input::Recover => decider.recover(),
             Input::Continue => {}

@@ -57,7 +57,8 @@ impl Bench {
     pub fn of(flows: Vec<Arc<Flow>>, input: Value) -> Self {
         let run = Run::new("r".into(), Program(flows));
         let mut bench = Self { replica: run.clone(), run, now: Timestamp(0), events: Vec::new(), sent: Vec::new() };
-        bench.feed(Input::Start { flows: Vec::new(), principal: Principal::default(), input: input.into() });
+        let principal = Principal::default();
+        bench.feed(Input::Start { flows: Vec::new(), principal, input: input.into(), traceparent: None });
         bench
     }
 

@@ -81,7 +81,7 @@ impl Driver<'_> {
             self.in_flight.push(Box::pin(async move {
                 // A process that was paused here may have lost the run, and a person may since have settled the call.
                 let outcome = if runtime.world.now() <= send_by && runtime.shards.lease(lease.shard) == Some(lease) {
-                    let outcome = tool.call(request).await.map(Data::from);
+                    let outcome = crate::telemetry::call(&tool, request, &id, call.attempt).await.map(Data::from);
                     pass.into_iter().for_each(|pass| pass.report(outcome.as_ref().err(), runtime.world.now()));
                     outcome
                 } else {

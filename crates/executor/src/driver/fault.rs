@@ -30,7 +30,7 @@ async fn commit(runtime: &Runtime, id: &RunId, mut ledger: Ledger, state: RunSta
     let Some(append) = ledger.take_with(state, runtime.world.now()) else { return Ok(()) };
     let result = runtime.writer.append(append).await;
     runtime.bus.hint(&topic(&id.text));
-    if result == Appended::Done { Ok(()) } else { Err(Quit::Later) }
+    (result == Appended::Done).then(|| ledger.watch.tell(&ledger.row)).ok_or(Quit::Later)
 }
 
 fn has_ended(state: &RunState) -> bool {
@@ -48,6 +48,7 @@ pub(super) async fn set_aside(runtime: &Runtime, id: &RunId, lease: Lease, cause
     let incident = IncidentView { kind: IncidentKind::EngineFault, of: None, args: None, message, opened_at };
     let mut ledger = ledger(runtime, id, lease, row).await?;
     ledger.open(RequestKind::Incident, FAULT, json::to_vec(&incident));
+    ledger.watch.incident();
     commit(runtime, id, ledger, state).await
 }
 

@@ -8,7 +8,7 @@ use countersign_evidence::{Chain, Segment};
 use countersign_flow::Name;
 use countersign_store::executor::{Append, Lease, RequestKind, RequestRow, RunRow, RunState, StoredSegment};
 
-use crate::{ids::RunId, judge::client_call, world::World};
+use crate::{ids::RunId, judge::client_call, telemetry::Watch, world::World};
 
 pub(super) struct Ledger {
     id: RunId,
@@ -22,12 +22,14 @@ pub(super) struct Ledger {
     pub next: Append,
     requests: BTreeSet<(RequestKind, Name)>,
     calls: BTreeSet<CallId>,
+    pub watch: Watch,
 }
 
 impl Ledger {
     pub fn new(id: &RunId, lease: Lease, chain: Chain, row: RunRow) -> Self {
-        let (segment, next, requests, calls) = Default::default();
-        Self { id: id.clone(), lease, chain, result_seq: row.state.result_seq, row, segment, next, requests, calls }
+        let (segment, next, requests, calls, watch) = Default::default();
+        let result_seq = row.state.result_seq;
+        Self { id: id.clone(), lease, chain, result_seq, row, segment, next, requests, calls, watch }
     }
 
     pub fn events(&self) -> u64 {
@@ -43,6 +45,7 @@ impl Ledger {
         if self.segment.headers.capacity() == 0 {
             self.segment = Segment { headers: Vec::with_capacity(2048), payloads: Vec::with_capacity(4096) };
         }
+        self.watch.see(&self.id.text, time, event);
         let payload = event.payload();
         self.chain.append(
             &mut self.segment,

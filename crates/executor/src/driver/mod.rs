@@ -9,6 +9,7 @@ mod turns;
 
 use std::{panic::AssertUnwindSafe, sync::Arc};
 
+use countersign_host::telemetry::Context;
 use countersign_store::executor::Lease;
 use futures::FutureExt;
 use tokio::sync::oneshot;
@@ -36,7 +37,19 @@ impl From<countersign_store::StoreError> for Quit {
 }
 
 /// Drives a run, new or stored, until it has nothing to do soon.
-pub(crate) async fn drive(
+pub(crate) fn drive(
+    runtime: Arc<Runtime>,
+    id: RunId,
+    lease: Lease,
+    seat: Arc<Seat>,
+    start: Option<(Start, oneshot::Sender<Started>)>,
+) -> impl Future<Output = ()> {
+    // A stored run's trace is in its journal, whoever woke it.
+    let context = Context::new("executor", start.as_ref().and_then(|_| Context::trace())).for_run(id.text.clone());
+    context.scope(drive_to_rest(runtime, id, lease, seat, start))
+}
+
+async fn drive_to_rest(
     runtime: Arc<Runtime>,
     id: RunId,
     lease: Lease,
@@ -58,7 +71,8 @@ pub(crate) async fn drive(
         Err(Quit::Fault(format!("the engine failed: {}", cause.unwrap_or("no cause was given"))))
     });
     if let Err(Quit::Fault(cause)) = &result {
-        tracing::error!(run = %id.text, cause, "a run is set aside");
+        // The cause may quote users' data.
+        tracing::error!("a run is set aside; its incident has the cause");
         let _ = Box::pin(fault::set_aside(&runtime, &id, lease, cause)).await;
     }
     runtime.leave(id, &seat, result.is_ok());

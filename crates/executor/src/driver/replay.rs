@@ -12,6 +12,7 @@ use crate::{
     ids::RunId,
     runtime::{Runtime, Seat},
     scheduler::HORIZON,
+    telemetry::Watch,
 };
 
 const SEGMENTS_AT_ONCE: i64 = 64;
@@ -35,8 +36,9 @@ pub(super) async fn resume<'a>(
     if messages.is_empty() && row.state.wake_at.is_none_or(|at| at > (runtime.world.now() + HORIZON).0) {
         return Ok(None);
     }
-    let (run, chain) = replay(runtime, id).await?;
+    let (run, chain, watch) = replay(runtime, id).await?;
     let mut driver = Driver::new(runtime, id, lease, seat, run, Ledger::new(id, lease, chain, row));
+    driver.ledger.watch = watch;
     // An answer that the last owner passed on in time spares its call an incident.
     let is_answer = |it: &Message| {
         matches!(serde_json::from_slice(&it.command), Ok(Command { action: Action::LateOutcome { .. }, .. }))
@@ -49,8 +51,8 @@ pub(super) async fn resume<'a>(
     Ok(Some(driver))
 }
 
-async fn replay(runtime: &Runtime, id: &RunId) -> Result<(Run, Chain), Quit> {
-    let (mut run, mut chain) = (None, Chain::new(&id.text));
+async fn replay(runtime: &Runtime, id: &RunId) -> Result<(Run, Chain, Watch), Quit> {
+    let (mut run, mut chain, mut watch) = (None, Chain::new(&id.text), Watch::default());
     let broken = |seq: u64, cause: &dyn std::fmt::Display| Quit::Fault(format!("event {seq} of the journal {cause}"));
     loop {
         let segments = runtime.journal.read(&id.text, chain.events.cast_signed(), SEGMENTS_AT_ONCE).await?;
@@ -63,6 +65,7 @@ async fn replay(runtime: &Runtime, id: &RunId) -> Result<(Run, Chain), Quit> {
                 }
                 let (time, event) = Event::decode(record.header, record.payload.map(|payload| payload.json))
                     .map_err(|error| broken(chain.events, &format!("cannot be read: {:?}", error.classify())))?;
+                watch.recall(&id.text, time, &event);
                 if let Event::ExecutionStarted { flows, principal, .. } = &event {
                     let program =
                         runtime.programs.load(&principal.tenant, flows).await.map_err(|problem| {
@@ -80,7 +83,7 @@ async fn replay(runtime: &Runtime, id: &RunId) -> Result<(Run, Chain), Quit> {
             }
         }
         if !more {
-            return Ok((run.ok_or_else(|| broken(1, &"is missing"))?, chain));
+            return Ok((run.ok_or_else(|| broken(1, &"is missing"))?, chain, watch));
         }
     }
 }

@@ -114,7 +114,8 @@ impl<'a> Driver<'a> {
         let ledger = Ledger::new(id, lease, Chain::new(&id.text), row);
         let mut driver = Self::new(runtime, id, lease, seat, Run::new(id.text.clone(), program), ledger);
         (driver.ledger.next.key, driver.starter) = (key, Some((starter, now + wait)));
-        driver.feed(Input::Start { flows, principal, input });
+        let traceparent = crate::telemetry::origin(&id.text, &*runtime.world);
+        driver.feed(Input::Start { flows, principal, input, traceparent });
         driver
     }
 
@@ -223,6 +224,7 @@ impl<'a> Driver<'a> {
                     return Err(Quit::Later);
                 }
             }
+            self.ledger.watch.tell(&self.ledger.row);
             self.runtime.world.committed(&self.id.text, self.ledger.events(), &self.run);
             self.runtime.bus.hint(&topic(&self.id.text));
         }

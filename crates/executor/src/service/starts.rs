@@ -83,7 +83,8 @@ impl Executor {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
         let wait = Span(request.wait_ms.into());
-        let started = runtime.begin(Start { flows, program, principal, input, input_bytes, key: key.clone(), wait })?;
+        let started = runtime.begin(Start { flows, program, principal, input, input_bytes, key: key.clone(), wait });
+        let started = started.inspect_err(crate::telemetry::start_refused)?;
         let unsure = || {
             let message = "the run may or may not have started; repeat the request with an Idempotency-Key";
             Problem::new(tonic::Code::Unavailable, "start_unconfirmed", message)

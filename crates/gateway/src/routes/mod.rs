@@ -46,6 +46,7 @@ pub(crate) fn router(app: App) -> Router {
     let (router, document) = OpenApiRouter::with_openapi(openapi::Api::openapi())
         .routes(routes!(health::check_alive))
         .routes(routes!(health::check_ready))
+        .routes(routes!(health::get_metrics))
         .routes(routes!(flows::list_flows))
         .routes(routes!(flows::get_flow, flows::save_flow))
         .routes(routes!(flows::list_versions))
@@ -80,6 +81,7 @@ pub(crate) fn router(app: App) -> Router {
         .route("/openapi.json", get(|_: Auth| async { (JSON, document) }))
         .fallback(triggers::call_endpoint)
         .method_not_allowed_fallback(wrong_method)
+        .layer(axum::middleware::from_fn(crate::telemetry::observe))
         .with_state(Arc::new(app))
 }
 

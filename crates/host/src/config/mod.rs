@@ -4,6 +4,7 @@ mod bus;
 mod load;
 mod overrides;
 mod rules;
+mod telemetry;
 #[cfg(test)]
 mod tests;
 mod tools;
@@ -16,6 +17,7 @@ use countersign_data::Span;
 pub use load::ConfigError;
 pub use rules::is_name;
 use serde::Deserialize;
+pub use telemetry::*;
 pub use tools::*;
 pub use webhooks::*;
 
@@ -39,6 +41,7 @@ pub struct Config {
     pub approvals: ApprovalsConfig,
     pub executor: ExecutorConfig,
     pub retention: RetentionConfig,
+    pub telemetry: TelemetryConfig,
     pub keys: Vec<KeyConfig>,
     pub tools: BTreeMap<String, HttpToolConfig>,
     pub mcp_servers: BTreeMap<String, McpServerConfig>,

@@ -20,6 +20,8 @@ pub(super) fn faults(config: &Config, set: Vec<String>) -> Vec<(Vec<String>, &'s
     let mut rules = Rules { set, table: Vec::new(), faults: Vec::new() };
     rules.enter(&["executor"]).require(config.executor.max_active_runs > 0, &["max_active_runs"], "must be at least 1");
     rules.enter(&["approvals"]).require(config.approvals.expires_in.0 > 0, &["expires_in"], "must be longer than 0");
+    rules.enter(&["telemetry"]).settings("otlp_headers", &config.telemetry.otlp_headers);
+    rules.require((0.0..=1.0).contains(&config.telemetry.sample_ratio), &["sample_ratio"], "must be from 0 to 1");
     for (index, key) in config.keys.iter().enumerate() {
         rules.enter(&["keys", &index.to_string()]);
         rules.require(!key.subject.trim().is_empty(), &["subject"], "say who holds the key");

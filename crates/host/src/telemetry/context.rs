@@ -5,7 +5,7 @@
 use std::{cell::Cell, sync::Arc};
 
 use countersign_data::TraceParent;
-use http::{HeaderMap, HeaderName};
+use http::{HeaderMap, HeaderName, HeaderValue};
 use tokio::task::futures::TaskLocalFuture;
 
 pub const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
@@ -47,6 +47,11 @@ impl Context {
     /// The span that is current, if there is a trace.
     pub fn trace() -> Option<TraceParent> {
         CURRENT.try_with(|context| context.trace.get()).ok().flatten()
+    }
+
+    /// The header that names the current span to another program.
+    pub fn header() -> Option<(HeaderName, HeaderValue)> {
+        Some((TRACEPARENT, Self::trace()?.to_string().try_into().ok()?))
     }
 
     /// Puts the rest of the current scope in a trace, which a stored run learns only from its journal.
