@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs,
     path::{Path, PathBuf},
     process::ExitCode,
 };
@@ -98,17 +97,11 @@ impl Checker {
         Ok(())
     }
 
-    /// Says whether it held anything to check. Links to folders are not followed, since they may form a loop.
+    /// Says whether it held anything to check.
     fn folder(&mut self, folder: &Path, top: &Path) -> Result<bool> {
-        let entries = fs::read_dir(folder).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-        let mut entries = entries.with_context(|| format!("cannot read {}", folder.display()))?;
-        entries.retain(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
-        entries.sort_by_key(fs::DirEntry::file_name);
         let mut found = false;
-        for entry in entries {
-            let path = entry.path();
-            let path = path.strip_prefix(".").unwrap_or(&path);
-            let checked = if entry.file_type()?.is_dir() { self.folder(path, top) } else { self.file(path, Some(top)) };
+        for (path, is_folder) in files::entries(folder)? {
+            let checked = if is_folder { self.folder(&path, top) } else { self.file(&path, Some(top)) };
             found |= *checked.as_ref().unwrap_or(&true);
             self.count_failure(checked.map(drop));
         }
@@ -117,6 +110,13 @@ impl Checker {
 
     /// Says whether it is a flow or a policy. A file that was named must be one; one found under `top` need not be.
     fn file(&mut self, path: &Path, top: Option<&Path>) -> Result<bool> {
+        if files::is_test(path) {
+            if top.is_none() {
+                let note = format_args!("{}: note: not checked; `countersign test` runs flow tests", path.display());
+                self.say(Text::new().line(DIM, note));
+            }
+            return Ok(false);
+        }
         let is_data = path.file_stem().is_some_and(|stem| stem == "data") && has_extension(path, &FLOW_EXTENSIONS);
         let is_rego = has_extension(path, &["rego"]);
         if top.is_some() && !is_rego && !has_extension(path, &FLOW_EXTENSIONS) {

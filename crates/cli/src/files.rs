@@ -2,7 +2,7 @@
 
 use std::{
     fmt::Display,
-    fs::File,
+    fs::{self, File},
     io::Read,
     path::{Path, PathBuf},
 };
@@ -18,6 +18,25 @@ pub const FLOW_EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
 pub fn has_extension(path: &Path, extensions: &[&str]) -> bool {
     path.extension().is_some_and(|given| extensions.iter().any(|extension| given.eq_ignore_ascii_case(extension)))
+}
+
+/// Whether it is named like `refund.test.yaml`.
+pub fn is_test(path: &Path) -> bool {
+    has_extension(path, &FLOW_EXTENSIONS) && has_extension(&path.with_extension(""), &["test"])
+}
+
+/// What a folder holds, by name, and whether each is a folder. Hidden files are left out, and a link to a folder does not
+/// count as one, since links may form a loop.
+pub fn entries(folder: &Path) -> Result<Vec<(PathBuf, bool)>> {
+    let entries = fs::read_dir(folder).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    let mut entries = entries.with_context(|| format!("cannot read {}", folder.display()))?;
+    entries.retain(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+    entries.sort_by_key(fs::DirEntry::file_name);
+    let describe = |entry: &fs::DirEntry| {
+        let path = entry.path();
+        Ok((path.strip_prefix(".").unwrap_or(&path).to_owned(), entry.file_type()?.is_dir()))
+    };
+    entries.iter().map(describe).collect()
 }
 
 pub fn read(path: &Path) -> Result<Vec<u8>> {
@@ -58,6 +77,9 @@ impl FlowFile {
     }
 
     pub fn id(&self) -> Result<&str> {
+        if is_test(&self.path) {
+            bail!("{} is a flow test, not a flow; `countersign test` runs it", self.path.display());
+        }
         let id = self.document.value.get("flow_id").and_then(Value::as_str);
         id.with_context(|| format!("{}:1: a flow needs a name; add one like `flow_id: refund`", self.path.display()))
     }

@@ -1,4 +1,4 @@
-//! `countersign init`: a config, a flow and a policy that run as they are.
+//! `countersign init`: a config, a flow with its tests, and a policy that run as they are.
 
 use std::{
     fs::{self, File},
@@ -10,9 +10,10 @@ use anyhow::{Context, Result, bail};
 
 use crate::terminal::{GOOD, PLAIN, Text, program, quoted};
 
-const FILES: [(&str, &str); 3] = [
+const FILES: [(&str, &str); 4] = [
     ("countersign.toml", include_str!("starter/countersign.toml")),
     ("flows/expense.yaml", include_str!("starter/expense.yaml")),
+    ("flows/expense.test.yaml", include_str!("starter/expense.test.yaml")),
     ("policies/limits.rego", include_str!("starter/limits.rego")),
 ];
 
@@ -41,6 +42,9 @@ impl Init {
         }
         let program = program();
         text.command(format_args!("{program} run flows/expense.yaml --input '{{\"amount\": 250}}'"))
+            .end()
+            .line(PLAIN, "Run its tests, in which three days pass at once:")
+            .command(format_args!("{program} test"))
             .end()
             .line(PLAIN, "Or serve it. Publish it from another terminal, with the key that the server shows:")
             .command(format_args!("{program} up"))

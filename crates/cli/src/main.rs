@@ -9,7 +9,9 @@ mod init;
 mod progress;
 mod run;
 mod services;
+mod subflows;
 mod terminal;
+mod test;
 mod up;
 mod views;
 
@@ -44,6 +46,8 @@ enum Command {
     Check(check::Check),
     /// Print the JSON Schema of flow files, for editors
     Schema,
+    /// Run flow tests, with stand-in tools and time skipped
+    Test(test::Test),
     /// Run one flow with no server
     Run(run::Run),
     /// Serve everything from one process
@@ -72,6 +76,7 @@ impl Command {
     async fn run(self) -> Result<ExitCode> {
         match self {
             Self::Check(check) => return check.run().await,
+            Self::Test(test) => return tokio::task::block_in_place(|| test.run()),
             Self::Run(run) => return run.run().await,
             Self::Demo(demo) => demo.run().await,
             Self::Init(init) => init.run(),

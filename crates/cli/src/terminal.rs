@@ -55,6 +55,10 @@ impl Text {
         Self::default()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn add(mut self, style: Style, text: impl Display) -> Self {
         self.0 += &format!("{style}{}{style:#}", escape(&text.to_string()));
         self

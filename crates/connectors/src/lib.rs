@@ -4,11 +4,13 @@ mod endpoint;
 mod failure;
 mod http_tool;
 mod mcp;
+mod outline;
 mod secrets;
 mod tool;
 mod toolbox;
 mod url_template;
 
 pub use async_trait::async_trait;
+pub use outline::{Mishap, Outline};
 pub use tool::{DEFAULT_TIMEOUT, Definition, Request, Tool, Transport};
 pub use toolbox::{ConnectError, Toolbox};

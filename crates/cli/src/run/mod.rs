@@ -75,7 +75,7 @@ struct Local {
 }
 
 /// A service's reply, or its refusal as a sentence.
-fn reply<T>(reply: Result<tonic::Response<T>, tonic::Status>) -> Result<T, Problem> {
+pub fn reply<T>(reply: Result<tonic::Response<T>, tonic::Status>) -> Result<T, Problem> {
     Ok(reply?.into_inner())
 }
 
