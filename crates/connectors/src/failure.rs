@@ -70,3 +70,12 @@ fn retry_after(headers: &HeaderMap) -> Option<Span> {
     let date = || Some(httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).unwrap_or_default());
     text.parse().ok().map(std::time::Duration::from_secs).or_else(date).map(Span::from)
 }
+
+/// An MCP tool says that it failed, but not how far it got, unless the operator says that it `refuses` this way.
+pub(crate) fn tool_error(effect: Effect, refuses: bool, said: String) -> CallError {
+    match effect {
+        _ if refuses => CallError::new(Fate::Refused, "refused", said),
+        Effect::Read => CallError::new(Fate::Refused, "tool_error", said),
+        _ => CallError::new(Fate::Final, "tool_error", said),
+    }
+}

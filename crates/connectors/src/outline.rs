@@ -1,13 +1,13 @@
 //! A configured tool as far as it is known with no secret and no server, so that a stand-in can fail as it would.
 
-use countersign_data::{CallError, Effect, Fate, Span};
+use countersign_data::{CallError, Span};
 use countersign_host::config::Config;
 use http::{HeaderMap, StatusCode};
 use serde_json::Value;
 
 use crate::{
     DEFAULT_TIMEOUT, Definition,
-    failure::{Statuses, connection_lost, not_sent, timed_out},
+    failure::{Statuses, connection_lost, not_sent, timed_out, tool_error},
     http_tool,
     tool::fields,
     url_template::{Query, UrlTemplate},
@@ -73,11 +73,7 @@ impl Outline {
             Mishap::Timeout => timed_out(timeout),
             Mishap::ConnectionLost => connection_lost("the connection to the tool was lost".to_owned()),
             Mishap::Status(status, said) => self.statuses.failure(*status, &HeaderMap::new(), said),
-            Mishap::IsError(said) if self.refuses => CallError::new(Fate::Refused, "refused", said),
-            Mishap::IsError(said) => {
-                let fate = if self.definition.effect == Effect::Read { Fate::Refused } else { Fate::Final };
-                CallError::new(fate, "tool_error", said)
-            }
+            Mishap::IsError(said) => tool_error(self.definition.effect, self.refuses, said.clone()),
         }
     }
 }

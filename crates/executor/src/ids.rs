@@ -39,6 +39,11 @@ impl RunId {
         Self::new(Timestamp(time.0.min((1 << 48) - 1)), 0, 0)
     }
 
+    /// When the run started. Lists filter by id, so this is the only time that they agree with.
+    pub fn time(&self) -> Timestamp {
+        Timestamp(Uuid::try_parse(&self.text).map_or(0, |uuid| (uuid.as_u128() >> 80) as i64))
+    }
+
     pub fn request(&self, kind: RequestKind, number: i64) -> String {
         format!("{}{}{number}", self.text, mark(kind))
     }
@@ -78,6 +83,7 @@ mod tests {
         let id = RunId::new(Timestamp(1000), u128::MAX, 37);
         assert_eq!(RunId::parse(&id.text).unwrap().shard, 37);
         assert!(RunId::first_at(Timestamp(1000)).text <= id.text && id.text < RunId::first_at(Timestamp(1001)).text);
+        assert_eq!(id.time(), Timestamp(1000));
         let approval = id.request(RequestKind::Approval, 12);
         assert_eq!(RunId::parse_request(&approval, RequestKind::Approval).unwrap(), (id, 12));
         assert!(RunId::parse_request(&approval, RequestKind::Incident).is_err());

@@ -16,7 +16,7 @@ pub(crate) use server::Server;
 use crate::{
     DEFAULT_TIMEOUT, Definition, Request, Tool, Transport,
     endpoint::too_large,
-    failure::{bad_result, unless_read},
+    failure::{bad_result, tool_error, unless_read},
     tool::plain_settings,
 };
 
@@ -113,14 +113,8 @@ impl McpTool {
         if json::to_vec(&value).len() > MAX_BYTES { Err(too_large(self.effect)) } else { Ok(value) }
     }
 
-    /// The tool says that it failed, but not how far it got.
     fn last_word(&self, said: &str) -> CallError {
-        let (fate, code) = match self.effect {
-            _ if self.refuses => (Fate::Refused, "refused"),
-            Effect::Read => (Fate::Refused, "tool_error"),
-            _ => (Fate::Final, "tool_error"),
-        };
-        CallError::new(fate, code, self.server.secrets.excerpt(said))
+        tool_error(self.effect, self.refuses, self.server.secrets.excerpt(said))
     }
 
     fn protocol_error(&self, error: &ErrorData) -> CallError {

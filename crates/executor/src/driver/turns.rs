@@ -108,7 +108,7 @@ impl<'a> Driver<'a> {
             version: flows[0].version.into(),
             sub: principal.sub.clone(),
             by_agent: principal.origin != Origin::Flow,
-            started_at: now.0,
+            started_at: id.time().0,
             ..RunRow::default()
         };
         let ledger = Ledger::new(id, lease, Chain::new(&id.text), row);
