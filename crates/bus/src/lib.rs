@@ -5,6 +5,7 @@
 mod connect;
 mod messages;
 mod relay;
+mod stream;
 mod topics;
 
 use std::sync::Arc;
@@ -14,10 +15,11 @@ use countersign_host::config::BusConfig;
 pub use messages::{pack, subject};
 use relay::Relay;
 use serde::Serialize;
+pub use stream::{Stream, StreamError};
 pub use topics::Listener;
 use topics::Topics;
 
-/// A cheap handle on the bus. Nothing that it sends waits for NATS, and what NATS cannot take now is dropped.
+/// A cheap handle on the bus. Only a [`Stream`] waits for NATS: all else is dropped while NATS is away.
 #[derive(Clone, Default)]
 pub struct Bus {
     topics: Topics,
@@ -62,6 +64,18 @@ impl Bus {
     /// Publishes a record within a second, in an array with the others of its kind.
     pub fn report(&self, kind: &'static str, record: &impl Serialize) {
         self.relay.iter().for_each(|relay| relay.report(kind, record));
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.relay.is_none()
+    }
+
+    /// The stream that keeps the subjects under `family`, or `None` while NATS is away.
+    pub async fn stream(&self, family: &str) -> Result<Option<Stream>, StreamError> {
+        let Some(connection) = self.relay.as_ref().and_then(|relay| relay.connection.lock().clone()) else {
+            return Ok(None);
+        };
+        connection.lost.clone().run_until_cancelled(Stream::open(connection, family)).await.transpose()
     }
 
     /// Sends what is waiting, if that can be done quickly, and leaves NATS.

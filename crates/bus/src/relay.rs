@@ -14,7 +14,7 @@ use futures::StreamExt;
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::{
-    sync::{Notify, watch},
+    sync::Notify,
     time::{sleep, timeout},
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -38,7 +38,7 @@ pub(crate) struct Relay {
     /// `None` while NATS is away.
     outbox: Mutex<Option<Outbox>>,
     bell: Notify,
-    pub connection: watch::Sender<Option<Connection>>,
+    pub connection: Mutex<Option<Connection>>,
     closing: CancellationToken,
     task: TaskTracker,
 }
@@ -56,7 +56,8 @@ impl Relay {
             Err(error @ BusError::Settings(_)) => return Err(error),
             other => other,
         };
-        let relay = Arc::new(Self { outbox: Mutex::new(first.is_ok().then(Outbox::default)), ..Self::default() });
+        let (outbox, connection) = (first.is_ok().then(Outbox::default).into(), first.as_ref().ok().cloned().into());
+        let relay = Arc::new(Self { outbox, connection, ..Self::default() });
         relay.task.spawn(relay.clone().keep(config, topics, first));
         Ok(relay)
     }
@@ -98,10 +99,10 @@ impl Relay {
                     tracing::info!(url = config.url, "connected to NATS");
                     told = None;
                     self.outbox.lock().get_or_insert_default();
-                    self.connection.send_replace(Some(connection.clone()));
+                    *self.connection.lock() = Some(connection.clone());
                     connection.lost.run_until_cancelled(self.serve(&connection.client, &topics)).await;
                     connection.lost.cancel();
-                    self.connection.send_replace(None);
+                    *self.connection.lock() = None;
                     *self.outbox.lock() = None;
                     BusError::Away("the connection has broken".to_owned())
                 }

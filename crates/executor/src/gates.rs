@@ -96,13 +96,16 @@ impl Pass {
     }
 
     /// Tells the breaker how the call ended. A refusal or a last word is the answer of a tool that works.
-    pub fn report(self, error: Option<&CallError>, now: Timestamp) {
+    ///
+    /// If that opens or closes the breaker, it returns whether it is now open.
+    pub fn report(self, error: Option<&CallError>, now: Timestamp) -> Option<bool> {
         let failed = error.is_some_and(|error| !matches!(error.fate, Fate::Refused | Fate::Final));
         let BreakerConfig { errors, window, cooldown } = self.gate.config;
         if errors == 0 || !(failed || self.probe) {
-            return;
+            return None;
         }
         let mut breaker = self.gate.breaker.lock();
+        let was_open = breaker.open_until.is_some();
         if self.probe {
             breaker.open_until = failed.then_some(now + cooldown);
         } else if breaker.open_until.is_none() {
@@ -114,6 +117,7 @@ impl Pass {
                 breaker.open_until = Some(now + cooldown);
             }
         }
+        Some(breaker.open_until.is_some()).filter(|open| *open != was_open)
     }
 }
 

@@ -4,11 +4,13 @@
 //! writer, and only then lets calls leave. A waiting run is only rows.
 
 mod driver;
+mod feed;
 mod gates;
 mod ids;
 mod inbox;
 mod judge;
 mod leasing;
+mod notices;
 mod programs;
 mod runtime;
 mod scheduler;

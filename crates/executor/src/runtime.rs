@@ -28,6 +28,8 @@ use crate::{
 const BYTES_PER_WEIGHT: usize = 64 << 10;
 
 pub(crate) struct Runtime {
+    /// Names this process as the owner of shards.
+    pub id: String,
     pub journal: Arc<dyn Journal>,
     pub writer: Writer,
     pub shards: Shards,
@@ -100,8 +102,10 @@ impl Runtime {
         if shared.is_none() {
             shards.replace(Holding { leases: journal.lease(&owner).await?, share: SHARDS }, ShardSet::default(), None);
         }
+        let feed = if bus.is_local() { None } else { journal.feed().await? };
         let (writer, writing) = Writer::new(journal.clone());
         let runtime = Arc::new(Self {
+            id: owner.clone(),
             journal,
             writer,
             shards,
@@ -121,6 +125,9 @@ impl Runtime {
         });
         tokio::spawn(runtime.halted.clone().run_until_cancelled_owned(writing));
         runtime.last.spawn(runtime.stopping.clone().run_until_cancelled_owned(scheduler::run(runtime.clone())));
+        if let Some(feed) = feed {
+            runtime.last.spawn(crate::feed::run(runtime.clone(), feed));
+        }
         if let Some(leases) = shared {
             runtime.last.spawn(leasing::keep(runtime.clone(), leases, owner));
         }

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use countersign_store::executor::{Append, Appended, Journal};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Notify, mpsc, oneshot};
 
 const MOST_AT_ONCE: usize = 1024;
 const MAX_PAUSE: Duration = Duration::from_secs(1);
@@ -13,12 +13,17 @@ const PATIENCE: Duration = Duration::from_secs(60);
 type Entry = (Append, oneshot::Sender<Appended>);
 
 /// The queue holds at most one entry for each active run, which bounds it.
-pub(crate) struct Writer(mpsc::UnboundedSender<Entry>);
+pub(crate) struct Writer {
+    queue: mpsc::UnboundedSender<Entry>,
+    bell: Arc<Notify>,
+}
 
 impl Writer {
     /// The handle, and the loop to run behind it.
     pub fn new(journal: Arc<dyn Journal>) -> (Self, impl Future<Output = ()>) {
         let (queue, mut entries) = mpsc::unbounded_channel::<Entry>();
+        let bell = Arc::new(Notify::new());
+        let writer = Self { queue, bell: bell.clone() };
         let work = async move {
             let mut group = Vec::new();
             while entries.recv_many(&mut group, MOST_AT_ONCE).await > 0 {
@@ -32,19 +37,25 @@ impl Writer {
                     }
                     results = Some(singly);
                 }
+                bell.notify_one();
                 waiting
                     .into_iter()
                     .zip(results.into_iter().flatten())
                     .for_each(|(driver, result)| _ = driver.send(result));
             }
         };
-        (Self(queue), work)
+        (writer, work)
+    }
+
+    /// Resolves once there has been a commit since it last did. It serves one listener.
+    pub async fn committed(&self) {
+        self.bell.notified().await;
     }
 
     /// Resolves once the append is durable, or is known never to be.
     pub fn append(&self, append: Append) -> impl Future<Output = Appended> + use<> {
         let (done, result) = oneshot::channel();
-        let _ = self.0.send((append, done));
+        let _ = self.queue.send((append, done));
         async { result.await.unwrap_or(Appended::Fenced) }
     }
 }

@@ -81,8 +81,9 @@ impl Driver<'_> {
             self.in_flight.push(Box::pin(async move {
                 // A process that was paused here may have lost the run, and a person may since have settled the call.
                 let outcome = if runtime.world.now() <= send_by && runtime.shards.lease(lease.shard) == Some(lease) {
+                    let began = tokio::time::Instant::now();
                     let outcome = crate::telemetry::call(&tool, request, &id, call.attempt).await.map(Data::from);
-                    pass.into_iter().for_each(|pass| pass.report(outcome.as_ref().err(), runtime.world.now()));
+                    runtime.note_attempt(&tool.definition.name, pass, outcome.as_ref().err(), began.elapsed());
                     outcome
                 } else {
                     Err(CallError::new(Fate::NotSent, INTERRUPTED, "the call was held up past its send deadline"))

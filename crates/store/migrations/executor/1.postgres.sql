@@ -38,3 +38,6 @@ BEGIN
 
     RETURN QUERY SELECT shard, epoch, share FROM shards WHERE owner = me ORDER BY shard;
 END $$;
+
+-- For the feed. SQLite gets it only once there is a bus.
+CREATE INDEX journal_in_order ON journal (shard, position);

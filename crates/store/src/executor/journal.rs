@@ -3,13 +3,17 @@
 use async_trait::async_trait;
 use countersign_data::{Digest, Timestamp};
 
-use super::{JUDGING_MS, Journal, Leases, Runs, lists::*, rows::*};
+use super::{Feed, JUDGING_MS, Journal, Leases, Runs, lists::*, rows::*};
 use crate::{Result, StoreError};
 
 #[async_trait]
 impl Journal for Runs {
     fn shared(&self) -> Option<Leases> {
         Leases::of(&self.store)
+    }
+
+    async fn feed(&self) -> Result<Option<Feed>> {
+        Feed::open(self.store.clone()).await.map(Some)
     }
 
     async fn lease(&self, owner: &str) -> Result<Vec<Lease>> {

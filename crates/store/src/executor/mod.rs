@@ -1,6 +1,7 @@
 //! The executor's tables: shards, journal, runs, requests to people, inbox and clients' recent calls.
 
 mod append;
+mod feed;
 mod journal;
 mod leases;
 mod lists;
@@ -9,6 +10,7 @@ mod rows;
 
 use async_trait::async_trait;
 use countersign_data::Timestamp;
+pub use feed::{Feed, FeedRow};
 pub use leases::{Claim, Holding, Leases};
 pub use lists::{RequestFilter, RunFilter};
 pub use memory::Memory;
@@ -27,6 +29,11 @@ pub trait Journal: Send + Sync {
     /// How to share the shards, where other executors may use the store too.
     fn shared(&self) -> Option<Leases> {
         None
+    }
+
+    /// The journal in the order of its commits, where the store keeps that.
+    async fn feed(&self) -> Result<Option<Feed>> {
+        Ok(None)
     }
 
     /// Takes every shard of a store that is not shared.
