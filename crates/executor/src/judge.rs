@@ -1,18 +1,13 @@
 //! Gets the verdict on one call: its tool's schema first, then the guardian.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
-};
+use std::{collections::HashSet, hash::BuildHasher, sync::Arc, time::Duration};
 
 use countersign_data::{Digest, Span, Timestamp, json};
 use countersign_engine::{CallStatus, Data, Failure, OpenCall, Origin, PastCall, Principal, Run, Verdict};
 use countersign_host::Problem;
 use countersign_proto::{Decision, JudgeCallRequest};
 use countersign_store::executor::{ClientCall, JUDGING};
+use parking_lot::RwLock;
 use serde::Serialize;
 
 use crate::{ids::RunId, runtime::Runtime};
@@ -24,15 +19,36 @@ const GUARDIAN_PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub(crate) struct Judge {
-    /// What the guardian last said of its policies. It asks for the history if this is out of date.
-    reads_history: AtomicBool,
+    /// The kinds of call whose last verdict took the history. Only a hint: the guardian asks for what it lacks.
+    with_history: RwLock<HashSet<u64>>,
+}
+
+impl Judge {
+    fn kind(&self, request: &JudgeCallRequest) -> u64 {
+        self.with_history.read().hasher().hash_one((&request.tenant, &request.flow, &request.tool))
+    }
+
+    fn expects_history(&self, kind: u64) -> bool {
+        self.with_history.read().contains(&kind)
+    }
+
+    fn remember(&self, kind: u64, reads_history: bool) {
+        if self.expects_history(kind) != reads_history {
+            let mut kinds = self.with_history.write();
+            if reads_history {
+                kinds.insert(kind)
+            } else {
+                kinds.remove(&kind)
+            };
+        }
+    }
 }
 
 pub(crate) struct Judged {
     pub call: OpenCall,
     /// `None` where the guardian must be asked again.
     pub verdict: Option<Verdict>,
-    /// Whether the client's other runs were told that this call may leave.
+    /// Whether the client's other runs may have been told, at this asking or an earlier one, that this call may leave.
     pub announced: bool,
 }
 
@@ -69,14 +85,18 @@ impl Runtime {
     pub fn judge(self: &Arc<Self>, id: &RunId, run: &Run, call: OpenCall) -> impl Future<Output = Judged> + use<> {
         let (runtime, principal) = (self.clone(), run.principal());
         let prepared = self.request(principal, &call);
-        let history = self.judge.reads_history.load(Ordering::Relaxed).then(|| {
+        let expected = prepared.as_ref().is_ok_and(|request| self.judge.expects_history(self.judge.kind(request)));
+        let history = expected.then(|| {
             let entry = |past: &PastCall| {
                 let PastCall { tool, args, status, result, time, .. } = past.clone();
                 Entry { tool, args, status: status.name().to_owned(), result, time }
             };
             run.history().iter().filter(|past| past.call != call.id).map(entry).collect::<Vec<_>>()
         });
-        let announcement = (history.is_some() && principal.origin == Origin::Client).then(|| {
+        // A call whose verdict takes no history needs no announcement: it counts as coming after those that are judged
+        // meanwhile, and its intent is on record before it leaves.
+        let announced = principal.origin == Origin::Client;
+        let announcement = (expected && announced).then(|| {
             let (tool, args, status) = (call.tool.clone(), call.args.clone(), CallStatus::InFlight);
             client_call(
                 id,
@@ -85,7 +105,6 @@ impl Runtime {
             )
         });
         async move {
-            let announced = announcement.is_some();
             let verdict = match prepared {
                 Err(failure) => Ok(Some(Verdict::Invalid(failure))),
                 Ok(request) => runtime.ask(request, history, announcement).await,
@@ -133,12 +152,10 @@ impl Runtime {
         }
         let tool =
             self.tools.get(&request.tenant, &request.tool).ok_or_else(|| Problem::internal("a tool went away"))?;
-        let mut guardian = self.links.guardian();
+        let (kind, mut guardian) = (self.judge.kind(&request), self.links.guardian());
         let reply = tokio::time::timeout(GUARDIAN_TIMEOUT, guardian.judge_call(request)).await;
         let reply = reply.map_err(|error| Problem::unavailable("the guardian", error))??.into_inner();
-        self.judge
-            .reads_history
-            .store(reply.reads_history || reply.decision() == Decision::NeedsHistory, Ordering::Relaxed);
+        self.judge.remember(kind, reply.reads_history || reply.decision() == Decision::NeedsHistory);
         let policy = || reply.policy_digest.parse().map_err(Problem::internal);
         let held = match reply.decision() {
             Decision::NeedsHistory => return Ok(None),

@@ -9,7 +9,7 @@ use crate::{
     PolicyProblem,
     files::{Kind, tenant_of},
     lint::{self, Reads},
-    rego::{Machine, Policy},
+    rego::{DECISIONS, Machine, Policy},
 };
 
 /// Every problem in a policy folder's files, which are named as [`policy_files`](crate::policy_files) names them.
@@ -42,7 +42,6 @@ pub struct Layer {
     /// `None` where the layer has no decision rule.
     pub machine: Option<Machine>,
     pub digest: String,
-    pub reads_history: bool,
     /// The size of the files.
     pub bytes: usize,
 }
@@ -71,32 +70,35 @@ impl Folder {
 
         let lent = Reads::of(&shared.policies, &[]);
         let reads: Vec<_> = tenants.iter().map(|(_, own)| Reads::of(&own.policies, &shared.policies)).collect();
-        let mut build = |own: &Parsed, under: &[Policy], reads: &Reads, readers: &[&Reads]| {
+        let mut build = |tenant: Option<&str>, own: &Parsed, under: &[Policy], reads: &Reads, readers: &[&Reads]| {
             let before = faults.len();
             lint::shapes(&own.policies, under, &mut faults);
             lint::unsupported(&own.policies, under, reads, &mut faults);
             let compiles = own.whole && faults.len() == before;
             lint::input(reads, &mut faults);
             lint::tools(reads, tools, &mut doubts);
+            let machine = compiles.then(|| Machine::new(&own.policies, under, own.data.clone().into()));
+            let machine = machine.and_then(|built| built.map_err(|fault| faults.push(fault)).ok());
             if own.whole {
                 lint::near_misses(&own.policies, readers, &mut faults);
-                lint::data(reads, own.policies.iter().chain(under), &own.data, &mut doubts);
+                // A shared helper may read data that each tenant brings, so it is held to the data of those that use it.
+                let used = |name: &str| machine.as_ref().is_some_and(|machine| machine.uses(name));
+                let is_lent = tenant.is_none() && !tenants.is_empty();
+                let own_reads = reads.data.iter().filter(|(rule, _)| !is_lent || used(rule));
+                let lent_reads =
+                    lent.data.iter().filter(|(rule, _)| tenant.is_some() && !DECISIONS.contains(rule) && used(rule));
+                let reads = own_reads.chain(lent_reads).map(|(_, read)| read);
+                lint::data(reads, own.policies.iter().chain(under), &own.data, tenant, &mut faults);
             }
-            let machine = compiles.then(|| Machine::new(&own.policies, under, own.data.clone().into()));
             let decides = own.policies.iter().flat_map(Policy::decisions).next().is_some();
-            Layer {
-                machine: machine.and_then(|built| built.map_err(|fault| faults.push(fault)).ok()).filter(|_| decides),
-                digest: own.digest.to_string(),
-                reads_history: reads.history() || lent.history(),
-                bytes: own.bytes,
-            }
+            Layer { machine: machine.filter(|_| decides), digest: own.digest.to_string(), bytes: own.bytes }
         };
         let tenants = (tenants.iter().zip(&reads))
             .filter_map(|((tenant, own), reads)| {
-                Some((tenant.as_deref()?.to_owned(), build(own, &shared.policies, reads, &[reads, &lent])))
+                Some((tenant.as_deref()?.to_owned(), build(**tenant, own, &shared.policies, reads, &[reads, &lent])))
             })
             .collect();
-        let shared = build(&shared, &[], &lent, &reads.iter().chain([&lent]).collect::<Vec<_>>());
+        let shared = build(None, &shared, &[], &lent, &reads.iter().chain([&lent]).collect::<Vec<_>>());
         Self { shared, tenants, faults: in_order(faults), doubts: in_order(doubts) }
     }
 }

@@ -17,14 +17,15 @@ pub const STATUSES: [&str; 4] = ["in_flight", "succeeded", "failed", "unknown"];
 static KEYS: LazyLock<([Value; 9], [Value; 2])> =
     LazyLock::new(|| (FIELDS.map(Value::from), TOOL_FIELDS.map(Value::from)));
 
-pub fn build(call: &JudgeCallRequest, with_history: bool) -> Result<Value, String> {
+/// Where no history was sent it is null, which no rule gets to see.
+pub fn build(call: &JudgeCallRequest) -> Result<Value, String> {
     let parse = |what: &str, json: &[u8]| {
         let mut reader = Jiter::new(json);
         let value = reader.peek().ok().and_then(|first| read(&mut reader, first, 0));
         value.filter(|_| reader.finish().is_ok()).ok_or_else(|| format!("the call's {what} cannot be read as JSON"))
     };
     let args = parse("arguments", &call.args_json)?;
-    let history = if with_history { parse("history", &call.history_json)? } else { Value::Null };
+    let history = if call.history_json.is_empty() { Value::Null } else { parse("history", &call.history_json)? };
     let text = |text: &String| Value::from(text.as_str());
     let scopes = call.scopes.iter().map(text).collect::<Vec<_>>().into();
     let [azp, flow, origin, sub, tenant] = [&call.azp, &call.flow, &call.origin, &call.sub, &call.tenant].map(text);

@@ -83,22 +83,27 @@ impl Policies {
 
     /// Fails only where the budget runs out.
     fn judge_within(&self, call: &JudgeCallRequest, budget: Budget) -> Result<JudgeCallResponse, PolicyProblem> {
-        let reads_history = self.top(call).reads_history;
-        if reads_history && call.history_json.is_empty() {
-            return Ok(self.reply(call, Decision::NeedsHistory, Vec::new()));
-        }
         let layers = [Some(&self.shared), self.tenants.get(&call.tenant)];
         let mut machines = layers.into_iter().filter_map(|layer| layer?.machine.as_ref()).peekable();
-        let (mut strictest, mut reasons) = (Verdict::Silent, Vec::new());
+        let (mut strictest, mut reasons, mut reads_history) = (Verdict::Silent, Vec::new(), false);
         if machines.peek().is_some() {
-            let input = match input::build(call, reads_history) {
+            let input = match input::build(call) {
                 Ok(input) => input,
                 Err(reason) => return Ok(self.reply(call, Decision::Deny, vec![reason])),
             };
             // Each layer reaches its verdict alone, so nothing that a tenant writes can soften a shared rule.
             for machine in machines {
                 let (verdict, more) = match machine.evaluate(&input, budget) {
-                    Ok(answer) => verdict(&answer),
+                    Ok(answer) => {
+                        reads_history |= answer.reads_history;
+                        verdict(&answer)
+                    }
+                    Err((Failure::NeedsHistory, _)) if call.history_json.is_empty() => {
+                        return Ok(JudgeCallResponse {
+                            reads_history: true,
+                            ..self.reply(call, Decision::NeedsHistory, Vec::new())
+                        });
+                    }
                     Err((Failure::Spent, problem)) => return Err(problem),
                     Err((_, problem)) => (Verdict::Deny, failed(problem)),
                 };
@@ -119,16 +124,15 @@ impl Policies {
                 Decision::NeedsApproval
             }
         };
-        Ok(self.reply(call, decision, reasons))
+        Ok(JudgeCallResponse { reads_history, ..self.reply(call, decision, reasons) })
     }
 
     fn reply(&self, call: &JudgeCallRequest, decision: Decision, reasons: Vec<String>) -> JudgeCallResponse {
-        let Layer { digest, reads_history, .. } = self.top(call);
         JudgeCallResponse {
             decision: decision.into(),
             reasons,
-            policy_digest: digest.clone(),
-            reads_history: *reads_history,
+            policy_digest: self.top(call).digest.clone(),
+            reads_history: false,
         }
     }
 }

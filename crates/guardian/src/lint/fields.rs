@@ -127,22 +127,21 @@ fn find<'a>(schema: &'a Value, steps: &[Option<&str>], depth: usize) -> Found<'a
 
 /// Finds a path under `data` that neither a rule nor a data file gives.
 pub fn data<'a>(
-    reads: &Reads,
+    reads: impl Iterator<Item = &'a Read<'a>>,
     policies: impl Iterator<Item = &'a Policy>,
     data: &Value,
-    doubts: &mut Vec<PolicyProblem>,
+    tenant: Option<&str>,
+    faults: &mut Vec<PolicyProblem>,
 ) {
     let rules: Vec<_> = policies.flat_map(|policy| policy.rules().map(|rule| policy.path_of(rule))).collect();
-    for Read { path, span, .. } in reads.all.iter().filter(|read| read.span.text().starts_with("data.")) {
+    for Read { path, span, .. } in reads {
         let steps: Vec<_> = path[1..].iter().map_while(|step| *step).collect();
         let in_files = steps.iter().try_fold(data, |value, step| value.get(step)).is_some();
-        if path[0] == Some("data")
-            && !in_files
-            && !rules.iter().any(|rule| rule.iter().zip(&steps).all(|(a, b)| a == b))
-        {
+        if !in_files && !rules.iter().any(|rule| rule.iter().zip(&steps).all(|(a, b)| a == b)) {
             let path = written(&path[..=steps.len()]);
-            let message = format!("no rule or data file gives {path}; check its spelling, or add it to a data.json");
-            doubts.push(PolicyProblem::at(span, message));
+            let file = tenant.map_or_else(|| "a data.json".to_owned(), |name| format!("tenants/{name}/data.json"));
+            let message = format!("no rule or data file gives {path}; check its spelling, or add it to {file}");
+            faults.push(PolicyProblem::at(span, message));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Lists what rules read, seen through the short names that they give to parts of `input`.
+//! Lists what rules read, seen through the short names that they give to parts of `input` and `data`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -29,6 +29,8 @@ pub struct Comparison<'a> {
 pub struct Reads<'a> {
     pub all: Vec<Read<'a>>,
     pub comparisons: Vec<Comparison<'a>>,
+    /// What must exist under `data` for a statement to hold, each with the name of the rule that it is in.
+    pub data: Vec<(&'a str, Read<'a>)>,
 }
 
 impl<'a> Reads<'a> {
@@ -48,17 +50,12 @@ impl<'a> Reads<'a> {
         let rules = policies.iter().flat_map(|policy| policy.rules().map(move |rule| (policy, rule)));
         for (number, (policy, rule)) in rules.enumerate() {
             let (package, declared) = (policy.package(), syntax::declared(rule));
-            let aliases = BTreeMap::new();
-            let mut reader = Reader { reads: &mut reads, constants: &constants, package, declared, aliases, number };
+            let (aliases, name) = (BTreeMap::new(), policy.path_of(rule).pop().unwrap_or_default());
+            let mut reader =
+                Reader { reads: &mut reads, constants: &constants, package, declared, aliases, number, name };
             syntax::walk_rule(rule, &mut |node| reader.visit(node));
         }
         reads
-    }
-
-    /// Whether a rule can see `input.history`, as it can wherever `input` is used whole or by a computed key.
-    pub fn history(&self) -> bool {
-        let sees = |path: &[_]| matches!(path, [Some("input")] | [Some("input"), None | Some("history"), ..]);
-        self.all.iter().any(|read| sees(&read.path))
     }
 }
 
@@ -68,9 +65,10 @@ struct Reader<'a, 'r> {
     constants: &'r BTreeMap<(Vec<&'a str>, &'a str), &'a Expr>,
     package: Vec<&'a str>,
     declared: BTreeSet<&'a str>,
-    /// The part of `input` that a variable stands for. `None` once the name has stood for something else as well.
+    /// The part of `input` or `data` that a variable stands for. `None` once the name has stood for something else as well.
     aliases: BTreeMap<&'a str, Option<Path<'a>>>,
     number: usize,
+    name: &'a str,
 }
 
 impl<'a> Reader<'a, '_> {
@@ -98,7 +96,11 @@ impl<'a> Reader<'a, '_> {
             Node::Expr(expr) => {
                 let Some((path, inner)) = reference(expr) else { return true };
                 self.reads.all.extend(self.in_package(&path).map(|path| self.read(path, expr)));
-                self.reads.all.extend(self.in_input(&path).map(|path| self.read(path, expr)));
+                self.reads.all.extend(self.under("input", &path).map(|path| self.read(path, expr)));
+                // `object.get` has a default for a missing key, and none for a missing object.
+                let needed = if let Expr::Call { params, .. } = expr { &params[0] } else { expr };
+                let needed = syntax::path(needed).and_then(|path| self.under("data", &path));
+                self.reads.data.extend(needed.map(|path| (self.name, self.read(path, expr))));
                 inner.into_iter().for_each(|expr| syntax::walk(Node::Expr(expr), &mut |node| self.visit(node)));
                 return false;
             }
@@ -111,7 +113,7 @@ impl<'a> Reader<'a, '_> {
     }
 
     fn bind(&mut self, name: &'a Span, source: &'a Expr, steps: &[Option<&'a str>]) {
-        let path = self.input_of(source).map(|path| [&path, steps].concat());
+        let path = syntax::path(source).and_then(|path| self.resolve(&path)).map(|path| [&path, steps].concat());
         let known = self.aliases.entry(name.text()).or_insert_with(|| path.clone());
         known.take_if(|known| Some(&*known) != path.as_ref());
     }
@@ -131,15 +133,20 @@ impl<'a> Reader<'a, '_> {
     }
 
     fn input_of(&self, expr: &'a Expr) -> Option<Path<'a>> {
-        self.in_input(&syntax::path(expr)?)
+        self.under("input", &syntax::path(expr)?)
     }
 
-    fn in_input(&self, path: &[Option<&'a str>]) -> Option<Path<'a>> {
+    fn under(&self, root: &str, path: &[Option<&'a str>]) -> Option<Path<'a>> {
+        self.resolve(path).filter(|path| path[0] == Some(root))
+    }
+
+    /// The path from `input` or `data`, with any short name written out.
+    fn resolve(&self, path: &[Option<&'a str>]) -> Option<Path<'a>> {
         let start = match path[0]? {
-            "input" => vec![path[0]],
+            "input" | "data" => vec![path[0]],
             "_" => return None,
             name if self.declared.contains(name) => self.aliases.get(name)?.clone()?,
-            name => syntax::path(self.constant(name)?).filter(|path| path[0] == Some("input"))?,
+            name => syntax::path(self.constant(name)?).filter(|path| matches!(path[0], Some("input" | "data")))?,
         };
         Some([&start, &path[1..]].concat())
     }

@@ -42,6 +42,11 @@ pub fn unsupported(policies: &[Policy], lent: &[Policy], reads: &Reads, faults: 
                 if let Node::Statement(statement) = node {
                     refuse(&statement.span, statement_fault(statement, rule, is_rule));
                 }
+                if let Node::Expr(Expr::Call { fcn, .. }) = node {
+                    // One call could take longer than any limit, and cannot be stopped.
+                    let fault = "graph.reachable_paths is not available; use `graph.reachable`";
+                    refuse(fcn.span(), (fcn.span().text() == "graph.reachable_paths").then_some(fault));
+                }
                 for pattern in patterns(node) {
                     refuse(pattern.span(), pattern_fault(pattern));
                 }
@@ -56,6 +61,8 @@ fn head_fault(rule: &Rule) -> Option<&'static str> {
     let gives_values = matches!(rule, Rule::Spec { head: RuleHead::Compr { .. }, .. });
     if syntax::parameters(rule).count() > MAX_PARAMETERS {
         Some("a function takes 8 parameters at most; pass an object")
+    } else if matches!(head.span().text(), "walk" | "object.get") {
+        Some("this is the name of a built-in function; choose another")
     } else if syntax::indexes(head).is_empty() || gives_values && matches!(head, Expr::RefBrack { .. }) {
         syntax::parameters(rule).find_map(pattern_fault)
     } else {
@@ -97,6 +104,9 @@ fn statement_fault(statement: &LiteralStmt, rule: &Rule, is_rule: impl Fn(&str) 
         }
         Literal::Expr { expr, .. } if let Expr::AssignExpr { op: AssignOp::ColEq, lhs, .. } = expr.as_ref() => {
             (lhs.span().text() == "_").then_some("`_ := …` is not supported; write `_ = …`")
+        }
+        Literal::NotExpr { expr, .. } if expr.span().text().starts_with("walk(") => {
+            Some("`walk` is not supported under `not`; put it in a helper rule, and negate that")
         }
         Literal::NotExpr { expr, .. } if matches_inside(expr) => {
             Some("matching by `=` or by a pattern is not supported under `not`; use `==`, or a helper rule")

@@ -4,10 +4,9 @@ use std::{collections::BTreeMap, fmt::Display, sync::Arc};
 
 use regorus::{Value, languages::rego::compiler::Compiler, rvm::Program, unstable::Rule};
 
-use super::{ALLOW, DENY, NEEDS_APPROVAL, PACKAGE, Policy, harden, source};
+use super::{ALLOW, DENY, NEEDS_APPROVAL, OWN_PACKAGE, PACKAGE, Policy, harden, source};
 use crate::PolicyProblem;
 
-const ENTRY_PACKAGE: &str = "__guardian";
 const ENTRY: &str = "data.__guardian.answer";
 
 /// Leads from a line of a package's text back to its file. regorus takes 256 sources at most, so a package is one.
@@ -54,7 +53,7 @@ pub fn compile(own: &[Policy], lent: &[Policy], data: &Value) -> Result<(Program
         *lines += rules.matches('\n').count();
         text.push_str(&rules);
     }
-    texts.insert(ENTRY_PACKAGE.to_owned(), (entry(own), 0));
+    texts.insert(OWN_PACKAGE.to_owned(), (entry(own), 0));
 
     let mut engine = source::engine();
     let policy = (texts.into_iter())
@@ -99,5 +98,7 @@ fn entry(policies: &[Policy]) -> String {
     };
     let [deny, needs_approval] = [DENY, NEEDS_APPROVAL].map(|name| read(name).unwrap_or_else(|| "set()".to_owned()));
     let allow = read(ALLOW).map_or_else(String::new, |allow| format!("it | it := {allow}"));
-    format!("package {ENTRY_PACKAGE}\nanswer := [{deny}, {needs_approval}, [{allow}]]\n")
+    // These only give the compiler their names: `harden` replaces each use of them.
+    let stand_ins = "whole_input := input\npairs(value) := value";
+    format!("package {OWN_PACKAGE}\nanswer := [{deny}, {needs_approval}, [{allow}]]\n{stand_ins}\n")
 }

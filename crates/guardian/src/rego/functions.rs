@@ -7,10 +7,12 @@ use regorus::{
     unstable::{ArithOp, BUILTINS, BuiltinFcn, Expr, Ref, Span},
 };
 
-use super::{Failure, numbers, patterns};
+use super::{Failure, formats, history, numbers, patterns};
 
 /// The function that fails unless its two arguments are equal.
 pub const AGREE: &str = "agree";
+/// The function that gives `input` back, and fails unless it holds the history.
+pub const REACH_HISTORY: &str = "reach_history";
 
 // The machine takes plain function pointers, so what they share with an evaluation can live nowhere but on its thread.
 thread_local! {
@@ -22,6 +24,7 @@ thread_local! {
 
 enum Function {
     Agree,
+    ReachHistory,
     Order(fn(Ordering) -> bool),
     Arithmetic(ArithOp),
     Builtin(BuiltinFcn),
@@ -30,6 +33,7 @@ enum Function {
 static FUNCTIONS: LazyLock<Vec<(&str, Function)>> = LazyLock::new(|| {
     let own = [
         (AGREE, Function::Agree),
+        (REACH_HISTORY, Function::ReachHistory),
         ("<", Function::Order(Ordering::is_lt)),
         ("<=", Function::Order(Ordering::is_le)),
         (">", Function::Order(Ordering::is_gt)),
@@ -63,6 +67,7 @@ pub fn call(span: &Span, params: &[Ref<Expr>], args: &[Value], _strict: bool) ->
     let result = match (function, args) {
         (Function::Agree, [earlier, value]) if earlier == value => Ok(Value::Null),
         (Function::Agree, _) => Err(Failure::Error("this gives a second, different value to a rule or key".to_owned())),
+        (Function::ReachHistory, [input]) => history::reach(input),
         (Function::Order(holds), [left, right]) if discriminant(left) == discriminant(right) => {
             Ok(holds(left.cmp(right)).into())
         }
@@ -98,8 +103,14 @@ fn builtin(name: &str, args: &[Value], run: impl Fn(&[Value]) -> Option<Value>) 
             items.try_fold(Value::from(0), |sum, item| numbers::apply(&ArithOp::Add, &sum, item))
         }),
         ("min" | "max", [list]) if mixed(list) => None,
-        ("numbers.range" | "numbers.range_step" | "bits.lsh", _) if foreseen_bytes(name, args) > ALLOWANCE.get() => {
+        ("numbers.range" | "numbers.range_step" | "bits.lsh" | "net.cidr_expand", _)
+            if foreseen_bytes(name, args) > ALLOWANCE.get() =>
+        {
             return Err(Failure::Spent);
+        }
+        ("walk", [value]) => {
+            charge_pairs(value)?;
+            run(args)
         }
         (
             "regex.match" | "regex.split" | "regex.find_n" | "regex.find_all_string_submatch_n",
@@ -114,7 +125,7 @@ fn builtin(name: &str, args: &[Value], run: impl Fn(&[Value]) -> Option<Value>) 
             run(&with(0, format.split("%%").map(|part| part.replace("%d", "%v")).collect::<Vec<_>>().join("%%")))
         }
         ("glob.match", _) => None,
-        _ => run(args),
+        _ => formats::call(name, args, run),
     };
     value
         .filter(|value| *value != Value::Undefined || may_be_undefined(name))
@@ -155,8 +166,31 @@ fn mixed(list: &Value) -> bool {
 /// The size of a result that a few small numbers can make too large to build first and measure after.
 fn foreseen_bytes(name: &str, args: &[Value]) -> usize {
     let number = |index: usize| args.get(index).and_then(|value| value.as_f64().ok()).unwrap_or(1.0);
-    let items = if name == "bits.lsh" { number(1) } else { (number(1) - number(0)).abs() / number(2).max(1.0) };
+    let items = match name {
+        "bits.lsh" => number(1),
+        // An address's text takes about twice the room of the value that points to it.
+        "net.cidr_expand" => 3.0 * formats::addresses(&args[0]).unwrap_or(0.0),
+        _ => (number(1) - number(0)).abs() / number(2).max(1.0),
+    };
     (items as usize).saturating_mul(size_of::<Value>())
+}
+
+/// Pays ahead for what `walk` builds for each part of a value: a pair, and a copy of the path to it.
+fn charge_pairs(value: &Value) -> Result<(), Failure> {
+    let mut parts = vec![(value, 0)];
+    while let Some((part, depth)) = parts.pop() {
+        spend((2 + depth) * size_of::<Value>())?;
+        let fields = if let Value::Object(fields) = part { Some(fields.values()) } else { None };
+        parts.extend(
+            items(part).into_iter().flatten().chain(fields.into_iter().flatten()).map(|inner| (inner, depth + 1)),
+        );
+    }
+    Ok(())
+}
+
+fn spend(bytes: usize) -> Result<(), Failure> {
+    ALLOWANCE.set(ALLOWANCE.get().checked_sub(bytes).ok_or(Failure::Spent)?);
+    Ok(())
 }
 
 /// Takes a newly built value out of the allowance. One that is shared was only looked up.
@@ -169,7 +203,7 @@ fn charge(value: Value) -> Result<Value, Failure> {
         _ => return Ok(value),
     };
     if owners == 1 {
-        ALLOWANCE.set(ALLOWANCE.get().checked_sub(bytes).ok_or(Failure::Spent)?);
+        spend(bytes)?;
     }
     Ok(value)
 }

@@ -16,7 +16,10 @@ use regorus::{
     },
 };
 
-use super::functions::{self, AGREE};
+use super::{
+    WALK, WHOLE_INPUT,
+    functions::{self, AGREE, REACH_HISTORY},
+};
 
 /// Where every rule keeps its value.
 const RESULT: u8 = 0;
@@ -152,6 +155,17 @@ impl Writer<'_> {
                 arity(&function.name, function.num_args.into(), params.arg_count())?;
                 self.call(&function.name, params.dest, params.arg_registers())?;
             }
+            FunctionCall { params_index }
+                if let params = &data.function_call_params[usize::from(params_index)]
+                    && self.is_named(params.func_rule_index, WALK) =>
+            {
+                arity("walk", 1, params.arg_count())?;
+                self.call("walk", params.dest, params.arg_registers())?;
+            }
+            CallRule { dest, rule_index } if self.is_named(rule_index, WHOLE_INPUT) => {
+                self.emit(LoadInput { dest });
+                self.call(REACH_HISTORY, dest, &[dest])?;
+            }
             FunctionCall { params_index } => {
                 let params = &data.function_call_params[usize::from(params_index)];
                 self.check_call(params.func_rule_index, params.arg_count())?;
@@ -202,6 +216,10 @@ impl Writer<'_> {
             _ => self.emit(instruction),
         }
         Ok(())
+    }
+
+    fn is_named(&self, rule_index: u16, name: &str) -> bool {
+        self.old.rule_infos[usize::from(rule_index)].name == name
     }
 
     fn begin_body(&mut self, instruction: Instruction, rule_index: u16) {

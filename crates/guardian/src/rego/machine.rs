@@ -18,6 +18,7 @@ use super::{
     Policy,
     compile::{Origins, compile},
     functions::{ALLOWANCE, FAILURE},
+    history::REACHED,
 };
 use crate::PolicyProblem;
 
@@ -48,6 +49,8 @@ impl Budget {
 pub enum Failure {
     #[error("the rules passed their limit of work for one call; look for a loop inside a loop")]
     Spent,
+    #[error("the rules read the history, and none was given")]
+    NeedsHistory,
     #[error("{0}")]
     Error(String),
 }
@@ -57,6 +60,7 @@ pub struct Answer {
     pub deny: Value,
     pub needs_approval: Value,
     pub allow: Value,
+    pub reads_history: bool,
 }
 
 pub struct Machine {
@@ -83,6 +87,16 @@ impl Machine {
         Ok(vm)
     }
 
+    /// Whether the decision rules depend on a rule of this name, in any package.
+    pub fn uses(&self, name: &str) -> bool {
+        self.program.rule_infos.iter().any(|rule| {
+            rule.name
+                .trim_end_matches(['"', ']'])
+                .strip_suffix(name)
+                .is_some_and(|package| package.ends_with(['.', '"']))
+        })
+    }
+
     /// A failure comes with its file and line.
     pub fn evaluate(&self, input: &Value, budget: Budget) -> Result<Answer, (Failure, PolicyProblem)> {
         let idle = self.idle.lock().pop();
@@ -92,6 +106,7 @@ impl Machine {
         vm.set_execution_timer_config(Some(timer));
         vm.set_input(input.clone());
         ALLOWANCE.set(budget.bytes);
+        REACHED.set(false);
         let result = catch_unwind(AssertUnwindSafe(|| vm.execute()));
         let failure = match (FAILURE.take(), result) {
             (Some(failure), _) => failure,
@@ -104,6 +119,7 @@ impl Machine {
                     deny: deny.clone(),
                     needs_approval: needs_approval.clone(),
                     allow: allow[0].clone(),
+                    reads_history: REACHED.get(),
                 });
             }
             (None, Ok(Err(VmError::InstructionLimitExceeded { .. } | VmError::TimeLimitExceeded { .. }))) => {

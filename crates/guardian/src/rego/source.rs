@@ -16,7 +16,7 @@ use regorus::{
 };
 
 use super::{
-    DECISIONS, PACKAGE,
+    DECISIONS, PACKAGE, WALK, WHOLE_INPUT, history,
     syntax::{self, Node},
 };
 use crate::PolicyProblem;
@@ -87,8 +87,14 @@ impl Policy {
                     let Range { start, end } = range(span);
                     edits.extend([(start..start, "[".to_owned()), (end..end, "][0]".to_owned())]);
                 }
+                if let Node::Expr(Expr::Call { fcn, .. }) = node
+                    && fcn.span().text() == "walk"
+                {
+                    edits.push((range(fcn.span()), WALK.to_owned()));
+                }
                 true
             });
+            edits.extend(history::openings(rule).into_iter().map(|input| (range(input), WHOLE_INPUT.to_owned())));
         }
         self.rules_text(edits)
     }
@@ -127,6 +133,21 @@ impl Policy {
                     edits.push((range(span), "true".to_owned()));
                     false
                 }
+                // The machine has no function with many results, so `walk(x, pair)` becomes `walk(x)[_] = pair`.
+                Node::Expr(Expr::Call { span, fcn, params, .. }) if fcn.span().text() == "walk" => {
+                    let end = range(span).end;
+                    match &params[..] {
+                        [value, pair] => {
+                            let (value, pair) = (range(value.span()), range(pair.span()));
+                            edits.extend([
+                                (value.end..pair.start, ")[_] = ".to_owned()),
+                                (pair.end..end, String::new()),
+                            ]);
+                        }
+                        _ => edits.push((end..end, "[_]".to_owned())),
+                    }
+                    true
+                }
                 Node::Expr(Expr::Var { span, .. }) if !declared.contains(span.text()) => {
                     edits.extend(imports.get(span.text()).map(|path| (range(span), (*path).to_owned())));
                     false
@@ -152,9 +173,20 @@ pub fn engine() -> Engine {
 
 /// Takes the source's name, the line and the sentence out of regorus's drawing of an error, and adds the mend.
 pub fn explain(error: &impl Display) -> (Option<(String, usize)>, String) {
-    const MENDS: [(&str, &str); 13] = [
+    const NO_IO: &str = "rules cannot reach outside; put the facts in a data.json, or in the call's arguments";
+    const MENDS: &[(&str, &str)] = &[
         ("keyword is required", "this is Rego v1: write `deny contains \"why\" if { … }`"),
         ("expecting `package`", "start the file with `package countersign`"),
+        ("_schema'", "it is not available; give the tool an `input_schema`, which is checked before any rule"),
+        ("function: 'json.patch", "it is not available; use `object.union` and `json.remove`"),
+        ("function: 'net.cidr_", "it is not available; use `net.cidr_contains` on each range"),
+        ("function: 'yaml.", "it is not available; put YAML in a data.yaml, or pass JSON to `json.unmarshal`"),
+        ("function: 'uuid.", "it is not available; test an id with `regex.match`"),
+        ("function: 'io.jwt.", "it is not available; the caller is in `input.sub`, `input.azp` and `input.scopes`"),
+        ("function: 'crypto.", "it is not available; compare the values themselves, or have a tool do the work"),
+        ("function: 'http.", NO_IO),
+        ("function: 'net.lookup", NO_IO),
+        ("function: 'opa.runtime", NO_IO),
         ("Unknown function", "check its spelling, and the list of built-in functions in docs/policies.md"),
         ("Undefined variable", "check its spelling, or give it a value with `:=`"),
         ("is unsafe", "check its spelling, or give it a value with `:=`"),

@@ -48,6 +48,17 @@ fn a_rule_that_would_decide_nothing_is_refused_with_its_line_and_a_mend() {
         ("allow if input.scopes == \"admin\"", "input.scopes is a list"),
         ("allow if amount > 1", "amount"),
         ("allow if starts_with(input.sub, \"a\")", "list of built-in functions"),
+        ("allow if json.match_schema(args, {})[0]", "'json.match_schema'; it is not available; give the tool"),
+        ("allow if crypto.sha256(input.sub)", "'crypto.sha256'; it is not available; compare"),
+        ("allow if net.cidr_intersects(args.a, args.b)", "use `net.cidr_contains`"),
+        ("allow if yaml.unmarshal(args.a)", "data.yaml"),
+        ("allow if uuid.parse(args.a)", "regex.match"),
+        ("allow if io.jwt.decode(args.a)", "input.scopes"),
+        ("allow if http.send(args)", "'http.send'; rules cannot reach outside"),
+        ("allow if opa.runtime()", "'opa.runtime'; rules cannot reach outside"),
+        ("allow if graph.reachable_paths(args, [])", "use `graph.reachable`"),
+        ("allow if not walk(args, [_, 1])", "`walk` is not supported under `not`"),
+        ("object.get(a, _, _) := a.history", "name of a built-in function"),
         ("allow if { input.sub == }", "check this line"),
     ] {
         let files =
@@ -76,6 +87,38 @@ fn a_misplaced_or_unreadable_file_is_refused() {
 }
 
 #[test]
+fn data_that_nothing_defines_is_refused_however_it_is_read() {
+    for rule in [
+        "deny contains 1 if input.args.amount > data.limits.max",
+        "deny contains 1 if not data[\"limits\"][\"max\"]",
+        "deny contains 1 if data.limits.max[input.args.meta] < 1",
+        "deny contains 1 if object.get(data.limits.max, \"eur\", 0) < 1",
+        "deny contains 1 if { all := data.limits; all.max < 1 }",
+        "deny contains 1 if all.max < 1\nall := data.limits",
+        "import data.limits deny contains 1 if limits.max < 1",
+    ] {
+        let with = |data| files(&[("p.rego", &policy(rule)), ("data.json", data)]);
+        let lacking = with(r#"{"limits": {"min": 1}}"#);
+        assert_one(&Policies::from_files(&lacking).err().unwrap_or_default(), "p.rego:2: ", "gives data.limits.max;");
+        assert_one(&check_policies(&lacking, &tools()), "p.rego:2: ", "gives data.limits.max;");
+        assert_eq!(check_policies(&with(r#"{"limits": {"max": {}}}"#), &tools()), []);
+    }
+    let optional = policy("allow if object.get(data.limits, \"max\", 0) < 1");
+    assert!(Policies::from_files(&files(&[("p.rego", &optional), ("limits/data.json", "{}")])).is_ok());
+    assert!(Policies::from_files(&files(&[("p.rego", &optional)])).is_err());
+}
+
+#[test]
+fn a_shared_helper_is_held_to_the_data_of_those_that_use_it() {
+    let (helper, user) = (policy("large if input.args.amount > data.max"), policy("deny contains 1 if large"));
+    let base = [("lib.rego", &*helper), ("tenants/a/p.rego", &user), ("tenants/a/data.json", r#"{"max": 1}"#)];
+    let with = |name| Policies::from_files(&files(&[&base[..], &[(name, &*user)]].concat())).err().unwrap_or_default();
+    assert_eq!(with("tenants/a/q.rego"), []);
+    assert_one(&with("tenants/b/p.rego"), "lib.rego:2: ", "add it to tenants/b/data.json");
+    assert_one(&with("p.rego"), "lib.rego:2: ", "add it to a data.json");
+}
+
+#[test]
 fn helpers_may_have_any_name() {
     let main = policy(
         r#"import data.vendor
@@ -89,7 +132,7 @@ fn helpers_may_have_any_name() {
 }
 
 #[test]
-fn check_flags_what_no_tool_or_data_file_has_and_start_up_goes_on() {
+fn check_flags_what_no_tool_has_and_start_up_goes_on() {
     for (rule, words) in [
         ("allow if input.args.amuont > 1", "did you mean \"amount\""),
         ("allow if args.total > 1", "input.args.total; choose from amount, lines, meta"),
@@ -98,7 +141,6 @@ fn check_flags_what_no_tool_or_data_file_has_and_start_up_goes_on() {
         ("allow if input.tool.name == \"chrage\"", "did you mean \"charge\""),
         ("allow if input.tool.name in payments", "no tool is named \"refund\""),
         ("allow if input.history[_].tool != \"quote\"", "no tool is named \"quote\""),
-        ("allow if data.limits.eur > 1", "data.limits.eur"),
     ] {
         let files = files(&[(
             "p.rego",

@@ -106,6 +106,8 @@ fn a_runaway_rule_denies() {
     for runaway in [
         "deny contains 1 if { xs := numbers.range(1, 1000); some a in xs; some b in xs; some c in xs; false }",
         "deny contains 1 if count(numbers.range(1, 1000000000000)) == 0",
+        "deny contains 1 if count(net.cidr_expand(\"::/0\")) == 0",
+        "deny contains 1 if { xs := numbers.range(1, 3000); walk([xs | some _ in xs], [_, 0]) }",
         "deny contains 1 if count([upper(input.args.text) | some _ in numbers.range(1, 100000)]) == 0",
     ] {
         let reply = rules(runaway).judge(&call(&json!({"text": "a".repeat(32 << 10)}).to_string()));
@@ -151,7 +153,7 @@ fn history_is_asked_for_only_where_a_rule_can_see_it() {
         ("deny contains 1 if object.get(input, [\"args\", \"history\"], false)", false),
         ("import input.args\n# input.history\ndeny contains \"input.history\" if args.history", false),
     ] {
-        let (policies, call) = (rules(text), call("{}"));
+        let (policies, call) = (rules(text), call(r#"{"key":"history","list":[]}"#));
         let reply = policies.judge(&call);
         assert_eq!(
             (reply.decision(), reply.reads_history),
@@ -159,6 +161,55 @@ fn history_is_asked_for_only_where_a_rule_can_see_it() {
             "{text}"
         );
         assert_eq!(policies.judge(&JudgeCallRequest { history_json: "[]".into(), ..call }).decision(), Allow);
+    }
+}
+
+#[test]
+fn only_a_call_that_reaches_the_history_waits_for_it_and_none_sees_it_missing() {
+    let helpers = "past := input.history
+        default quoted := false
+        quoted if input.history[_].tool == \"quote\"
+        length(_) := count(input.history)
+        first := input.history[0].tool if true else := \"none\"
+        tools contains call.tool if some call in input.history
+        field(whole, name) := whole[name]";
+    // Each holds on an empty history, and not after a quote.
+    for test in [
+        "count(input.history) == 0",
+        "not input.history[0]",
+        "not quoted",
+        "not past[0]",
+        "length(1) == 0",
+        "first == \"none\"",
+        "not \"quote\" in tools",
+        "[call | some call in input.history] == []",
+        "not count({i: 1 | input.history[i]}) > 0",
+        "every call in input.history { call.tool != \"quote\" }",
+        "whole := input; whole.history == []",
+        "[whole] := [input]; not whole.history[0]",
+        "field(input, \"history\") == []",
+        "name := \"history\"; not input[name][0]",
+        "some name, value in input; name == \"history\"; value == []",
+        "input[_] == []",
+        "object.get(input, [\"history\", 0], 0) == 0",
+        "not contains(json.marshal(input), \"quote\")",
+        "walk(input, [[\"history\"], []])",
+    ] {
+        let text = policy(&format!("{helpers}\ndeny contains 1 if {{ input.tool.name == \"charge\"; {test} }}"));
+        for file in ["p.rego", "tenants/default/p.rego"] {
+            let policies = load(&[(file, &text)]);
+            for (tool, history, expected) in [
+                ("charge", "", (NeedsHistory, true)),
+                ("charge", "[]", (Deny, true)),
+                ("note", "", (Allow, false)),
+                ("charge", r#"[{"tool":"quote"}]"#, (Allow, true)),
+                ("note", "[]", (Allow, false)),
+            ] {
+                let reply =
+                    policies.judge(&JudgeCallRequest { tool: tool.into(), history_json: history.into(), ..call("{}") });
+                assert_eq!((reply.decision(), reply.reads_history), expected, "{test} on {tool} {history}: {reply:?}");
+            }
+        }
     }
 }
 
@@ -190,7 +241,7 @@ fn a_tenant_can_tighten_the_shared_rules_and_not_loosen_them() {
     let shared = policy(
         r#"exempt if input.sub == "root"
         large if input.args.amount > 100
-        deny contains "shared" if { input.args.case == "deny"; not exempt; not data.exempt }
+        deny contains "shared" if { input.args.case == "deny"; not exempt; not object.get(data.flags, "exempt", false) }
         needs_approval contains "shared" if input.args.case == "ask"
         allow := false if input.args.case == "closed""#,
     );
@@ -203,7 +254,8 @@ fn a_tenant_can_tighten_the_shared_rules_and_not_loosen_them() {
     let policies = load(&[
         ("shared.rego", &shared),
         ("tenants/acme/own.rego", &own),
-        ("tenants/acme/data.json", r#"{"exempt": true}"#),
+        ("flags/data.json", "{}"),
+        ("tenants/acme/flags/data.json", r#"{"exempt": true}"#),
     ]);
     let judge = |tenant: &str, args| {
         policies.judge(&JudgeCallRequest { tenant: tenant.into(), origin: "model".into(), ..call(args) })
