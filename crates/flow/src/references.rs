@@ -68,9 +68,15 @@ impl Checker<'_> {
         });
         let earlier_passes: Vec<Past> = earlier_passes.collect();
         let mut pasts: Vec<Option<Past>> = vec![None; graph.nodes.len()];
-        for &index in &graph.order {
+        let mut sorted = vec![false; graph.nodes.len()];
+        graph.order.iter().for_each(|node| sorted[*node] = true);
+        for index in graph.order.iter().copied().chain((0..sorted.len()).filter(|node| !sorted[*node])) {
             let node = &graph.nodes[index];
             let mut past = pasts[index].take().unwrap_or_else(|| nothing.clone());
+            if !sorted[index] {
+                // What runs before a node in or after a cycle depends on the mend, so only names are checked there.
+                past.0.fill(u64::MAX);
+            }
             graph.loops_around(index).for_each(|around| past.merge(&earlier_passes[around]));
             self.node(node, &View { graph, past: &past, outer });
             for edge in node.outgoing.iter().map(|edge| &graph.edges[*edge]) {

@@ -72,6 +72,16 @@ connections:
 }
 
 #[test]
+fn a_cycle_hides_no_unknown_name_in_it_or_after_it() {
+    let nodes = [value("a", "=inptu.x"), value("b", "=nodes.a"), value("after", "=nodes.b + nodes.gone")].join(", ");
+    let found = problems(&nodes, &(links("start>a a>b b>a") + ", {source: b, target: after, when: =erors.a}"));
+    assert_eq!(found.len(), 4, "{found:#?}");
+    for words in ["form a cycle", "variable \"inptu\"", "variable \"erors\"", "nodes.gone, but there is no such node"] {
+        assert!(found.iter().any(|problem| problem.contains(words)), "{words}: {found:#?}");
+    }
+}
+
+#[test]
 fn a_parallel_branch_cannot_be_read_until_the_join() {
     let nodes = [value("a", "1"), value("b", "=nodes.a"), value("join", "=nodes.a + nodes.b")].join(", ");
     assert_one(problems(&nodes, &links("start>a start>b a>join b>join")), "node_not_run", "node \"b\" reads nodes.a");
