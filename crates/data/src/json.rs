@@ -11,6 +11,8 @@ pub const MAX_BYTES: usize = 4 << 20;
 pub const MAX_DEPTH: usize = 64;
 /// Above this, a float no longer holds every integer.
 const EXACT_FLOATS: f64 = 9_007_199_254_740_992.0;
+/// Below this, a float keeps every whole digit and rounds only in the fraction.
+const SAFE_DIGITS: f64 = 1e15;
 
 /// Why a text is not acceptable data, and where.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -140,15 +142,35 @@ pub fn check_key(key: &str) -> Result<(), DataError> {
 }
 
 /// Reads a number in JSON's syntax. A whole number is exact or refused, with or without a trailing `.0`.
+/// Any other becomes a float, and is refused if that would change its whole part.
 pub fn number(text: &str) -> Result<Number, String> {
     let whole = match text.split_once('.') {
         Some((whole, fraction)) if fraction.bytes().all(|digit| digit == b'0') => whole,
         _ => text,
     };
     if whole.contains(['.', 'e', 'E']) {
-        return text.parse().ok().and_then(float).ok_or_else(|| "the number is out of range".to_owned());
+        let value: f64 = text.parse().unwrap_or(f64::NAN);
+        let number = float(value).ok_or("the number is out of range")?;
+        // Past 64 bits, an exponent marks a measurement, whose last digits are no count of anything.
+        let is_measurement = value.abs() > u64::MAX as f64 && text.contains(['e', 'E']);
+        if value.abs() >= SAFE_DIGITS && !is_measurement && whole_digits(text) != whole_digits(&number.to_string()) {
+            return Err(
+                "a 64-bit float cannot keep the digits of this number's whole part; write it as a string".to_owned()
+            );
+        }
+        return Ok(number);
     }
     whole.parse().ok().and_then(Number::from_i128).ok_or_else(|| TOO_WIDE.to_owned())
+}
+
+/// The digits before the point of a number that is at least 1, once its exponent is applied.
+fn whole_digits(text: &str) -> Option<String> {
+    let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let whole = whole.trim_start_matches(['-', '+']);
+    let digits = whole.chars().chain(fraction.chars()).chain(std::iter::repeat('0'));
+    let count = whole.len().checked_add_signed(exponent.parse().ok()?)?;
+    Some(digits.take(count).skip_while(|digit| *digit == '0').collect())
 }
 
 const TOO_WIDE: &str = "the integer does not fit in 64 bits; write it as a string";
@@ -219,6 +241,26 @@ mod tests {
         }
         assert_eq!(parse(b"6.02e23").unwrap(), json!(6.02e23));
         assert!(parse(b"1e999").is_err());
+    }
+
+    #[test]
+    fn a_fraction_that_would_lose_whole_digits_is_refused_by_field_name() {
+        let lossy = "12345678901234567.89 -12345678901234567.89 1.234567890123456789e16 0.09007199254740993E+17 \
+            9007199254740991.5 999999999999999.99 1152921504606846976.5 123456789012345678901234.5";
+        for number in lossy.split(' ') {
+            let error = parse(format!("{{\"amount\": {number}}}").as_bytes()).unwrap_err();
+            assert!(error.field == "amount" && error.message.contains("whole part"), "{number}: {error}");
+        }
+    }
+
+    #[test]
+    fn ordinary_floats_and_all_that_we_write_are_read() {
+        let ordinary = "0.1 0.30000000000000004 3.141592653589793238 6.02e23 6.0199999999999999e+23 1e18 -1.5e16 \
+            1234567890123456.5 1e-300";
+        let written = (0..2000).map(|step| json!(1e14 * 1.01_f64.powi(step)).to_string());
+        for number in ordinary.split(' ').map(str::to_owned).chain(written) {
+            assert_eq!(parse(number.as_bytes()).unwrap().as_f64(), number.parse().ok(), "{number}");
+        }
     }
 
     #[test]
