@@ -109,7 +109,9 @@ async fn tour(server: &Server, folder: &Path) -> Result<()> {
         .command(format_args!("{program} evidence key > {key}"))
         .command(format_args!("{program} evidence verify {bundle} --key {key}"))
         .end()
-        .line(PLAIN, format_args!("The API is described at {}/openapi.json", server.url))
+        .line(BOLD, "The same key fetches the API's OpenAPI document:")
+        .command(r#"curl -H "Authorization: Bearer $COUNTERSIGN_TOKEN" "$COUNTERSIGN_URL/openapi.json""#)
+        .end()
         .line(PLAIN, "Ctrl-C stops the demo and deletes its data.");
     Ok(text.out()?)
 }
