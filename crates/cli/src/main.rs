@@ -1,13 +1,17 @@
 //! The `countersign` command. It wires the services together and talks to people, and holds no rule of its own.
 
 mod backup;
+mod certs;
 mod check;
 mod client;
 mod demo;
 mod files;
 mod init;
+mod migrate;
 mod progress;
+mod ready;
 mod run;
+mod serve;
 mod services;
 mod subflows;
 mod terminal;
@@ -52,10 +56,19 @@ enum Command {
     Run(run::Run),
     /// Serve everything from one process
     Up(up::Up),
+    /// Serve one service of a cluster
+    Serve(serve::Serve),
+    /// Make, renew and revoke a cluster's certificates
+    #[command(subcommand)]
+    Certs(certs::Certs),
+    /// Exit with 0 if a URL answers 200, for health checks
+    Ready(ready::Ready),
     /// Copy the data folder, even while it is in use
     Backup(backup::Backup),
     /// Make a data folder from a backup
     Restore(backup::Backup),
+    /// Move a data folder into Postgres
+    Migrate(migrate::Migrate),
     /// Save, publish and read flows
     Flows(Remote<flows::Command>),
     /// Start, watch and control runs
@@ -84,8 +97,12 @@ impl Command {
                 Ok(Text::new().json(&serde_json::from_str::<serde_json::Value>(countersign_flow::SCHEMA)?).out()?)
             }
             Self::Up(up) => up.run().await,
+            Self::Serve(serve) => serve.run().await,
+            Self::Certs(certs) => certs.run(),
+            Self::Ready(ready) => ready.run().await,
             Self::Backup(backup) => backup.take().await,
             Self::Restore(backup) => backup.restore().await,
+            Self::Migrate(migrate) => migrate.run().await,
             Self::Flows(it) => it.command.run(it.options.api()?).await,
             Self::Runs(it) => it.command.run(it.options.api()?).await,
             Self::Approvals(it) => it.command.run(it.options.api()?).await,

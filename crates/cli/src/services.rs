@@ -1,11 +1,12 @@
-//! Starts and stops the services behind the gateway, in this process.
+//! Starts and stops services in this process: the wiring that `up`, `run` and `serve` share.
 
-use std::{fs::DirBuilder, os::unix::fs::DirBuilderExt, path::PathBuf};
+use std::{fs::DirBuilder, net::SocketAddr, os::unix::fs::DirBuilderExt, path::PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use countersign_bus::Bus;
 use countersign_connectors::Toolbox;
 use countersign_executor::Executor;
+use countersign_gateway::Gateway;
 use countersign_guardian::Guardian;
 use countersign_host::{
     config::{Config, StoreConfig},
@@ -13,10 +14,13 @@ use countersign_host::{
 };
 use countersign_orchestrator::Orchestrator;
 use countersign_store::{Store, Tables};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+};
 use tokio_util::sync::CancellationToken;
 
-use crate::terminal::{DIM, Text};
+use crate::terminal::{DIM, Text, WARN, quoted};
 
 /// What a shell reports of a program that Ctrl-C ended.
 const INTERRUPTED: i32 = 130;
@@ -58,6 +62,7 @@ impl Stores {
     }
 }
 
+#[derive(Clone)]
 pub struct Services {
     stores: Stores,
     bus: Bus,
@@ -73,12 +78,9 @@ impl Services {
 
     pub async fn start_on(config: &Config, stores: Stores, bus: Bus, links: &Links) -> Result<Self> {
         Guardian::open(config)?.bind(links);
-        let orchestrator = Orchestrator::new(stores.orchestrator.clone(), links.clone()).with_bus(bus.clone());
-        orchestrator.bind(links);
-        let toolbox = Toolbox::connect(config).await?;
+        let orchestrator = start_orchestrator(&stores.orchestrator, &bus, links);
         // Last, because it recovers runs at once and they need the others.
-        let executor = Executor::start(config, stores.executor.clone(), bus.clone(), links.clone(), toolbox).await?;
-        executor.bind(links);
+        let executor = start_executor(config, &stores.executor, &bus, links).await?;
         Ok(Self { stores, bus, executor, orchestrator })
     }
 
@@ -95,6 +97,38 @@ impl Services {
     }
 }
 
+pub fn start_orchestrator(store: &Store, bus: &Bus, links: &Links) -> Orchestrator {
+    let orchestrator = Orchestrator::new(store.clone(), links.clone()).with_bus(bus.clone());
+    orchestrator.bind(links);
+    orchestrator
+}
+
+pub async fn start_executor(config: &Config, store: &Store, bus: &Bus, links: &Links) -> Result<Executor> {
+    let toolbox = Toolbox::connect(config).await?;
+    let executor = Executor::start(config, store.clone(), bus.clone(), links.clone(), toolbox).await?;
+    executor.bind(links);
+    Ok(executor)
+}
+
+pub async fn listen(address: SocketAddr) -> Result<TcpListener> {
+    (TcpListener::bind(address).await)
+        .map_err(|error| anyhow!("cannot listen on {address}: {error}; choose another address with --listen"))
+}
+
+/// The lines that point the client commands at a gateway.
+pub fn exports(url: &str, token: &str) -> Text {
+    Text::new()
+        .command(format_args!("export COUNTERSIGN_URL={}", quoted(url)))
+        .command(format_args!("export COUNTERSIGN_TOKEN={token}"))
+}
+
+/// Makes and shows the first admin key, where there is no key yet.
+pub async fn first_key(gateway: &Gateway, url: &str) -> Result<Text> {
+    let Some(token) = gateway.first_key().await? else { return Ok(Text::new()) };
+    let warning = "This is the first admin key. Keep it now: only its hash is stored, and it is not shown again.";
+    Ok(Text::new().end().line(WARN, warning).then(exports(url, &token)))
+}
+
 /// A token that Ctrl-C or SIGTERM cancels. A second signal ends the process, which is as safe as any crash.
 pub fn stop_signal() -> Result<CancellationToken> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
@@ -107,7 +141,12 @@ pub fn stop_signal() -> Result<CancellationToken> {
                 std::process::exit(INTERRUPTED);
             }
             stop.cancel();
-            Text::new().end().line(DIM, "Stopping once the calls in flight have ended. Ctrl-C again stops now.").err();
+            let notice = "Stopping once the calls in flight have ended. Ctrl-C again stops now.";
+            if countersign_host::logs::are_json() {
+                tracing::info!("{notice}");
+            } else {
+                Text::new().end().line(DIM, notice).err();
+            }
         }
     });
     Ok(token)

@@ -2,16 +2,16 @@
 
 use std::{io, net::SocketAddr, path::PathBuf};
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use countersign_bus::Bus;
 use countersign_gateway::Gateway;
-use countersign_host::{config::Config, link::Links, telemetry::Telemetry};
-use tokio::{net::TcpListener, task::JoinHandle};
+use countersign_host::{Service, config::Config, link::Links, telemetry::Telemetry};
+use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    services::{ConfigFile, Services, Stores, stop_signal},
-    terminal::{BOLD, PLAIN, Text, WARN, quoted},
+    services::{ConfigFile, Services, Stores, exports, first_key, listen, stop_signal},
+    terminal::{BOLD, PLAIN, Text},
 };
 
 #[derive(clap::Args)]
@@ -31,7 +31,7 @@ impl Up {
         let mut config = self.config.load()?;
         config.store.data = self.data.unwrap_or(config.store.data);
         config.gateway.listen = self.listen.unwrap_or(config.gateway.listen);
-        let telemetry = Telemetry::start(&config.telemetry, &["gateway", "orchestrator", "executor", "guardian"]).await?;
+        let telemetry = Telemetry::start(&config.telemetry, &Service::ALL.map(Service::name)).await?;
         let stop = stop_signal()?;
         let Some(server) = stop.run_until_cancelled(Server::start(&config, &stop)).await.transpose()? else {
             return Ok(());
@@ -42,16 +42,12 @@ impl Up {
             async move { !stopping && services.are_ready().await }
         });
         let policies = config.policies.dir.as_ref().map(|dir| dir.display().to_string());
-        let mut text = Text::new()
+        let text = Text::new()
             .add(PLAIN, "Countersign is listening on ")
             .line(BOLD, &server.url)
             .field("data", config.store.data.display())
-            .field("policies", policies.as_deref().unwrap_or("none: only the defaults judge calls"));
-        if let Some(token) = server.gateway.first_key().await? {
-            let warning =
-                "This is the first admin key. Keep it now: only its hash is stored, and it is not shown again.";
-            text = text.end().line(WARN, warning).then(server.exports(&token));
-        }
+            .field("policies", policies.as_deref().unwrap_or("none: only the defaults judge calls"))
+            .then(first_key(&server.gateway, &server.url).await?);
         // A server goes on serving when nobody reads what it prints.
         let _ = text.out();
         let stopped = server.stopped().await;
@@ -73,12 +69,10 @@ impl Server {
     /// Whatever can refuse the start does so before any run is recovered.
     pub async fn start(config: &Config, stop: &CancellationToken) -> Result<Self> {
         let (stores, links) = (Stores::open(&config.store).await?, Links::default());
-        let address = config.gateway.listen;
-        let listener = (TcpListener::bind(address).await)
-            .map_err(|error| anyhow!("cannot listen on {address}: {error}; choose another address with --listen"))?;
+        let listener = listen(config.gateway.listen).await?;
         let gateway = Gateway::open(config, stores.gateway.clone(), links.clone()).await?;
         let services = Services::start_on(config, stores, Bus::open(&config.bus).await?, &links).await?;
-        let url = format!("http://{}", listener.local_addr()?);
+        let url = format!("{}://{}", gateway.scheme(), listener.local_addr()?);
         let serving = tokio::spawn(gateway.serve(listener, stop.clone()));
         // Only a server fires schedules: `countersign run` on the same data must start nothing but its own flow.
         let schedules = tokio::spawn(services.orchestrator.clone().keep_schedules(stop.clone()));
@@ -87,9 +81,7 @@ impl Server {
 
     /// The lines that point the client commands here.
     pub fn exports(&self, token: &str) -> Text {
-        Text::new()
-            .command(format_args!("export COUNTERSIGN_URL={}", quoted(&self.url)))
-            .command(format_args!("export COUNTERSIGN_TOKEN={token}"))
+        exports(&self.url, token)
     }
 
     /// Serves until the token is cancelled, then lets requests and calls finish.

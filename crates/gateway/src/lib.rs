@@ -20,6 +20,7 @@ use countersign_host::{
 };
 use countersign_store::{Store, StoreError, gateway::TicketStore};
 use tokio::net::TcpListener;
+use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tower_http::cors::CorsLayer;
 
@@ -41,6 +42,7 @@ pub struct Gateway {
     keyring: Arc<Keyring>,
     webhooks: Arc<Webhooks>,
     cors: Option<CorsLayer>,
+    tls: Option<TlsAcceptor>,
 }
 
 impl Gateway {
@@ -51,7 +53,13 @@ impl Gateway {
         let configured = keyring::configured(&config.keys, variable);
         let keyring = Arc::new(Keyring::new(configured.map_err(GatewayError::Config)?, store.clone()));
         let webhooks = Arc::new(Webhooks::new(&config.webhooks, variable).map_err(GatewayError::Config)?);
-        Ok(Self { store, links, keyring, webhooks, cors })
+        let tls = server::tls(&config.gateway).map_err(GatewayError::Config)?;
+        Ok(Self { store, links, keyring, webhooks, cors, tls })
+    }
+
+    /// `https` or `http`.
+    pub fn scheme(&self) -> &'static str {
+        if self.tls.is_some() { "https" } else { "http" }
     }
 
     /// Where neither the config nor the store has a key, makes one for a human admin. Its token cannot be read again.
@@ -78,12 +86,12 @@ impl Gateway {
         listener: TcpListener,
         shutdown: CancellationToken,
     ) -> impl Future<Output = io::Result<()>> + use<> {
-        let Self { store, links, keyring, webhooks, cors } = self.clone();
+        let Self { store, links, keyring, webhooks, cors, tls } = self.clone();
         let tickets = TicketStore::new(store.clone());
         let mut router = routes::router(App { store, links, keyring, webhooks, tickets, shutdown: shutdown.clone() });
         if let Some(cors) = cors {
             router = router.layer(cors);
         }
-        server::serve(listener, router, shutdown)
+        server::serve(listener, tls, router, shutdown)
     }
 }

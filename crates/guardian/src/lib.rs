@@ -11,7 +11,7 @@ mod rego;
 mod service;
 mod telemetry;
 
-pub use key::KEY_FILE;
+pub use key::{KEY_FILE, open as open_key};
 pub use files::policy_files;
 pub use folder::check_policies;
 pub use policies::Policies;

@@ -2,7 +2,7 @@
 
 use tonic::{Code, Status, metadata::MetadataValue};
 
-const CODE_HEADER: &str = "countersign-code";
+pub(crate) const CODE_HEADER: &str = "countersign-code";
 /// gRPC carries the message in a header, and HTTP/2 peers limit those.
 const MAX_MESSAGE_CHARS: usize = 1500;
 

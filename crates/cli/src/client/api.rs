@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use countersign_gateway::wire::{List, Problem};
-use countersign_host::Page;
+use countersign_host::{Page, tls};
 use reqwest::{
-    Client, Method, RequestBuilder, Response, StatusCode, Url,
+    Certificate, Client, ClientBuilder, Method, RequestBuilder, Response, StatusCode, Url,
     header::{AUTHORIZATION, HeaderValue},
     redirect,
 };
@@ -35,6 +35,22 @@ impl Failure {
     }
 }
 
+/// A client that follows no redirect. It trusts the authorities in the file `COUNTERSIGN_CA`, or else the system's.
+pub fn client_for(url: &Url) -> Result<ClientBuilder> {
+    let http = Client::builder().redirect(redirect::Policy::none());
+    Ok(match std::env::var_os("COUNTERSIGN_CA").filter(|file| !file.is_empty()) {
+        // A proxy could read the key, and a machine with no certificates has no need of them here.
+        _ if url.scheme() == "http" => http.no_proxy().tls_certs_only([]),
+        Some(file) => {
+            let authorities = tls::certificates(file.as_ref()).context("COUNTERSIGN_CA")?;
+            http.tls_certs_only(
+                authorities.iter().map(|der| Certificate::from_der(der)).collect::<Result<Vec<_>, _>>()?,
+            )
+        }
+        None => http,
+    })
+}
+
 pub struct Api {
     http: Client,
     base: Url,
@@ -47,15 +63,10 @@ impl Api {
         let base = base.context("the gateway's URL (--url or COUNTERSIGN_URL) must be like http://127.0.0.1:7470")?;
         let mut bearer = HeaderValue::try_from(format!("Bearer {token}")).context("COUNTERSIGN_TOKEN is not a key")?;
         bearer.set_sensitive(true);
-        let mut http = Client::builder()
+        let http = client_for(&base)?
             .default_headers([(AUTHORIZATION, bearer)].into_iter().collect())
-            .redirect(redirect::Policy::none())
             .connect_timeout(Duration::from_secs(10))
             .read_timeout(SILENCE);
-        if base.scheme() == "http" {
-            // A proxy could read the key, and a machine with no certificates has no need of them here.
-            http = http.no_proxy().tls_certs_only([]);
-        }
         Ok(Self { http: http.build()?, base, json })
     }
 

@@ -10,7 +10,7 @@ pub mod runs;
 pub mod tools;
 
 use anyhow::{Context, Result};
-pub use api::Api;
+pub use api::{Api, client_for};
 use clap::{Args, Subcommand};
 use serde::{Deserialize, de::value};
 
@@ -50,6 +50,6 @@ impl Options {
 }
 
 /// Reads a flag's value as one of the API's names, such as a role.
-fn named<T: for<'de> Deserialize<'de>>(name: &str) -> Result<T, value::Error> {
+pub fn named<T: for<'de> Deserialize<'de>>(name: &str) -> Result<T, value::Error> {
     T::deserialize(value::StrDeserializer::new(name))
 }

@@ -1,8 +1,9 @@
 //! Probes, which need no token, and metrics, which do.
 
 use axum::Json;
-use countersign_host::{Problem, Role, config::DEFAULT_TENANT, telemetry::metrics};
+use countersign_host::{Problem, Role, Service, config::DEFAULT_TENANT, telemetry::metrics};
 use http::header;
+use tonic::Code;
 
 use super::{Headers, State};
 use crate::{error::Result, extract::Auth, wire::Health};
@@ -13,13 +14,16 @@ pub async fn check_alive() -> Json<Health> {
     Json(Health { status: "ok".to_owned() })
 }
 
-/// Says whether the database answers.
+/// Says whether the database and every other service answer.
 #[utoipa::path(get, path = "/readyz", security(()), responses(
     (status = 200, description = "Ready.", body = Health),
-    (status = 503, description = "The database does not answer."),
+    (status = 503, description = "The database or a service does not answer."),
 ))]
 pub async fn check_ready(app: State) -> Result<Json<Health>> {
     app.store.ping().await?;
+    if let Some(service) = app.links.missing(Service::Gateway) {
+        return Err(Problem::new(Code::Unavailable, "unavailable", format!("no {service} is ready")).into());
+    }
     Ok(check_alive().await)
 }
 

@@ -63,6 +63,14 @@ impl Config {
         let folder = name.parent().unwrap_or(Path::new(""));
         sources.anchor(&["store", "data"], &mut config.store.data, folder);
         config.bus.paths().for_each(|(key, path)| sources.anchor(&["bus", key], path, folder));
+        let tls = [
+            (["cluster", "tls"], &mut config.cluster.tls),
+            (["gateway", "tls_cert"], &mut config.gateway.tls_cert),
+            (["gateway", "tls_key"], &mut config.gateway.tls_key),
+        ];
+        for (key, path) in tls {
+            path.iter_mut().for_each(|path| sources.anchor(&key, path, folder));
+        }
         match &mut config.policies.dir {
             Some(dir) => sources.anchor(&["policies", "dir"], dir, folder),
             none => *none = file.map(|_| folder.join("policies")).filter(|dir| dir.is_dir()),

@@ -1,6 +1,7 @@
 //! `countersign.toml`: every setting, with its default.
 
 mod bus;
+mod cluster;
 mod load;
 mod overrides;
 mod rules;
@@ -13,6 +14,7 @@ mod webhooks;
 use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf};
 
 pub use bus::BusConfig;
+pub use cluster::ClusterConfig;
 use countersign_data::Span;
 pub use load::ConfigError;
 pub use rules::is_name;
@@ -37,6 +39,7 @@ pub struct Config {
     pub gateway: GatewayConfig,
     pub store: StoreConfig,
     pub bus: BusConfig,
+    pub cluster: ClusterConfig,
     pub policies: PoliciesConfig,
     pub approvals: ApprovalsConfig,
     pub executor: ExecutorConfig,
@@ -54,11 +57,14 @@ pub struct GatewayConfig {
     pub listen: SocketAddr,
     /// The origins whose web pages may call the API.
     pub cors_origins: Vec<String>,
+    /// With both, the gateway speaks HTTPS only.
+    pub tls_cert: Option<PathBuf>,
+    pub tls_key: Option<PathBuf>,
 }
 
 impl Default for GatewayConfig {
     fn default() -> Self {
-        Self { listen: ([127, 0, 0, 1], 7470).into(), cors_origins: Vec::new() }
+        Self { listen: ([127, 0, 0, 1], 7470).into(), cors_origins: Vec::new(), tls_cert: None, tls_key: None }
     }
 }
 
