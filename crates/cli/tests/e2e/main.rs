@@ -20,5 +20,6 @@ mod backup;
 mod check;
 mod demo;
 mod embedded;
+mod events;
 mod flow_tests;
 mod local_run;

@@ -1,5 +1,6 @@
 //! One suite for every store.
 
+mod feed;
 mod journal;
 mod postgres;
 
