@@ -13,6 +13,7 @@ mod history;
 mod language;
 mod load;
 mod runs;
+mod telemetry;
 mod triggers;
 
 // These concern one process, or commands that need no server.

@@ -168,6 +168,16 @@ async fn each_kind_of_failure_proves_only_what_it_can() {
 }
 
 #[tokio::test]
+async fn a_call_names_its_trace_in_meta_and_in_a_header() {
+    let (toolbox, log) = connect(json!({})).await;
+    let trace = "00-5eed5eed5eed5eed0123456789abcdef-c0ffee00c0ffee00-01";
+    let context = countersign_host::telemetry::Context::new("executor", trace.parse().ok());
+    context.scope(call(&toolbox, "s__pay", json!({}))).await.unwrap();
+    let (headers, params) = log.lock().calls[0].clone();
+    assert_eq!((headers["traceparent"].to_str().unwrap(), &params["_meta"]["traceparent"]), (trace, &json!(trace)));
+}
+
+#[tokio::test]
 async fn an_answer_that_breaks_off_is_resumed_without_a_second_call() {
     let (toolbox, log) = connect(json!({})).await;
     // The probe, the greeting and two pages have used the ids from 0 to 3.
