@@ -25,6 +25,16 @@ opa:
     test -x .tools/opa/bin/opa || micromamba create --yes --quiet --prefix "$PWD/.tools/opa" --channel conda-forge opa=1.17
     PATH="$PWD/.tools/opa/bin:$PATH" cargo test --locked -p countersign-guardian -- --include-ignored rego::
 
+# Measure beside other engines, such as `just bench cluster --peers dbos`
+bench shape="embedded" *args="--peers=restate":
+    cargo build --release --locked
+    crates/bench/compare.py target/release/countersign "$@"
+
+# Measure how time and storage grow with the size of a job
+scale:
+    cargo build --release --locked
+    crates/bench/scale.py target/release/countersign
+
 # Format the code
 fmt:
     cargo fmt --all

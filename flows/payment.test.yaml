@@ -1,5 +1,5 @@
 # Every path through payment.yaml, under policies/payment.rego and with the demo's tools. From the top folder:
-#   COUNTERSIGN_POLICIES_DIR=policies countersign test flows --config crates/cli/src/demo/countersign.toml
+#   cd flows && countersign test
 tools:
   fraud_score: { result: { score: 0.02 } }
   primary_charge: { result: { processor: primary, receipt: p-1 } }

@@ -42,18 +42,18 @@ impl Demo {
         let stop = stop_signal()?;
         let folder = tempfile::Builder::new().prefix("countersign-demo-").tempdir()?;
         let listener = TcpListener::bind("127.0.0.1:0").await?;
-        let settings =
-            include_str!("countersign.toml").replace("processors.example", &listener.local_addr()?.to_string());
+        let settings = include_str!("../../../../flows/countersign.toml");
+        let settings = settings.replace("processors.example", &listener.local_addr()?.to_string());
         tokio::spawn(axum::serve(listener, processors::routes()).into_future());
         let files = [
-            ("countersign.toml", settings.as_str()),
+            ("flows/countersign.toml", settings.as_str()),
             (FLOW, include_str!("../../../../flows/payment.yaml")),
             ("policies/payment.rego", include_str!("../../../../policies/payment.rego")),
         ];
         write_new(folder.path(), &files)?;
 
         // Variables that point at a real installation must not lead example payments there.
-        let Config { tools, gateway, .. } = Config::load(Some(&folder.path().join("countersign.toml")))?;
+        let Config { tools, gateway, .. } = Config::load(Some(&folder.path().join("flows/countersign.toml")))?;
         let mut config = Config { tools, gateway, ..Config::default() };
         config.store.data = folder.path().join("data");
         config.policies.dir = Some(folder.path().join("policies"));

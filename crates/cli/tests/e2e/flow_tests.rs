@@ -89,9 +89,8 @@ fn assert_counts(finished: Finished, passed: usize, failed: usize) -> String {
 #[tokio::test]
 async fn the_tests_of_the_example_flows_and_of_the_starter_pass() {
     let repository = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
-    let mut command = countersign(&repository, &["test", "flows", "--config", "crates/cli/src/demo/countersign.toml"]);
-    command.env("COUNTERSIGN_POLICIES_DIR", "policies");
-    assert_says(&finish(command, "").await.exits(0).stdout, "flows/payment.test.yaml");
+    let command = countersign(&repository.join("flows"), &["test"]);
+    assert_says(&finish(command, "").await.exits(0).stdout, "payment.test.yaml");
 
     let folder = TempDir::new().unwrap();
     cli(&folder, &["init"]).await.exits(0);
