@@ -5,6 +5,7 @@ import secrets
 import sys
 import time
 from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ ROUNDS = 3
 def publish(nodes: list[Json]) -> None:
     """Publishes the flow `scale`, which runs `nodes` one after another."""
     nodes = [{"id": "start", "type": "RequestNode"}, *nodes]
-    connections = [{"source": a["id"], "target": b["id"]} for a, b in zip(nodes, nodes[1:], strict=False)]
+    connections = [{"source": a["id"], "target": b["id"]} for a, b in pairwise(nodes)]
     shapes.publish("scale", {"nodes": nodes, "connections": connections})
 
 
