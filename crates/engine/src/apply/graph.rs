@@ -127,6 +127,10 @@ impl Scope {
             self.slots[node].waiting = inside.count();
             self.slots[node].stage = if node == found.head { Stage::Ready } else { Stage::Pending };
             graph.nodes[node].outgoing.iter().for_each(|edge| self.taken[*edge] = false);
+            // A way into the middle of the loop is spent, or its target would run whatever this pass decides.
+            if node != found.head {
+                graph.nodes[node].incoming.iter().for_each(|edge| self.taken[*edge] = false);
+            }
             graph.loops_around(node).for_each(|around| self.loops[around].unsettled += 1);
             graph.loops_around(node).take_while(|around| *around != index).for_each(|inner| self.loops[inner].pass = 1);
         }

@@ -133,6 +133,18 @@ fn a_loop_waits_for_all_its_branches_before_the_next_pass() {
 }
 
 #[test]
+fn a_connection_into_the_middle_of_a_loop_counts_for_its_first_pass_only() {
+    let text = "route Switch\n review Call\n pay Call\n start > route\n route > review {when: =input.large}
+        route > pay {otherwise: true}\n review > pay {when: =nodes.review}\n pay > review {max_passes: 3, when: =nodes.pay}";
+    for (agreed, calls) in [(false, &["pay", "review"][..]), (true, &["pay", "review", "pay@2"])] {
+        let mut bench = Bench::start(text, json!({ "large": false }));
+        bench.succeed("pay", json!(true));
+        bench.succeed("review", json!(agreed));
+        assert_eq!(bench.calls(), calls);
+    }
+}
+
+#[test]
 fn a_subflow_has_its_own_input_and_nodes_and_gives_its_output() {
     let parent =
         flow("f", "s Subflow {flow: child, input: {n: =input.n * 2}}\n r Response {value: =nodes.s}\n start > s > r");
