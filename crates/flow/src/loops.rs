@@ -19,19 +19,19 @@ pub(crate) fn find(graph: &mut Graph, problems: &mut Problems) {
             repeats.entry(edge.target.node).or_default().push(index);
         }
     }
-    let mut refuse = |edge: &Edge, fault: &str| {
-        let (source, target) = (&graph.nodes[edge.source.node].id, &graph.nodes[edge.target.node].id);
-        let message = format!("the \"max_passes\" connection from \"{source}\" to \"{target}\" {fault}");
-        problems.add(&edge.pointer, "bad_loop", Some(source), message);
-    };
     let mut loops = Vec::new();
     for (head, repeats) in repeats {
         if loops.len() == MAX_LOOPS {
-            return refuse(&graph.edges[repeats[0]], &format!("is past the limit of {MAX_LOOPS} loops"));
+            return refuse(
+                graph,
+                &graph.edges[repeats[0]],
+                &format!("is past the limit of {MAX_LOOPS} loops"),
+                problems,
+            );
         }
         let after = reach(graph, &[head], |node| successors(graph, node));
         if let Some(edge) = repeats.iter().map(|edge| &graph.edges[*edge]).find(|edge| !after[edge.source.node]) {
-            refuse(edge, "does not lead back to an earlier node; remove \"max_passes\"");
+            refuse(graph, edge, "does not lead back to an earlier node; remove \"max_passes\"", problems);
             continue;
         }
         // The body is all that lies between the head and a connection back to it, inner loops included.
@@ -46,7 +46,8 @@ pub(crate) fn find(graph: &mut Graph, problems: &mut Problems) {
     for (index, found) in loops.iter_mut().enumerate().rev() {
         found.parent = innermost[found.head];
         if found.body.iter().any(|node| innermost[*node] != found.parent) {
-            return refuse(&graph.edges[found.repeats[0]], "crosses another loop; put one wholly inside the other");
+            let fault = "crosses another loop; put one wholly inside the other";
+            return refuse(graph, &graph.edges[found.repeats[0]], fault, problems);
         }
         found.body.iter().for_each(|node| innermost[*node] = Some(index));
     }
@@ -59,5 +60,76 @@ pub(crate) fn find(graph: &mut Graph, problems: &mut Problems) {
         if let Some(left) = left {
             graph.loops[left].exits.push(index);
         }
+    }
+    if let Some(found) = waiting_for_itself(graph) {
+        let fault = "forms a loop that both leads to another loop and waits for it, so neither could end; \
+                     remove a connection between them, or make them one loop";
+        refuse(graph, &graph.edges[found.repeats[0]], fault, problems);
+    }
+}
+
+fn refuse(graph: &Graph, edge: &Edge, fault: &str, problems: &mut Problems) {
+    let (source, target) = (&graph.nodes[edge.source.node].id, &graph.nodes[edge.target.node].id);
+    let message = format!("the \"max_passes\" connection from \"{source}\" to \"{target}\" {fault}");
+    problems.add(&edge.pointer, "bad_loop", Some(source), message);
+}
+
+/// A connection leaves a loop only when the whole loop has ended, so loops can wait for each other with no cycle of nodes.
+fn waiting_for_itself(graph: &Graph) -> Option<&Loop> {
+    // The nodes are numbered first, and then the end of each loop.
+    let end_of = |found: usize| graph.nodes.len() + found;
+    let mut awaited = vec![Vec::new(); end_of(graph.loops.len())];
+    for edge in graph.edges.iter().filter(|edge| edge.max_passes.is_none()) {
+        awaited[edge.target.node].push(edge.leaves.map_or(edge.source.node, end_of));
+    }
+    let around = graph.nodes.iter().map(|node| node.in_loop).chain(graph.loops.iter().map(|found| found.parent));
+    for (inner, around) in around.enumerate() {
+        around.into_iter().for_each(|around| awaited[end_of(around)].push(inner));
+    }
+    let mut on_path = vec![false; awaited.len()];
+    for start in graph.nodes.len()..awaited.len() {
+        let mut path = vec![start];
+        while let Some(&last) = path.last() {
+            let next = awaited[last].pop();
+            on_path[last] = next.is_some();
+            match next {
+                // The nodes have no cycle of their own, so the latest loop on the path is part of this one.
+                Some(next) if on_path[next] => {
+                    let found = path.iter().rev().find_map(|it| it.checked_sub(graph.nodes.len()));
+                    return found.map(|found| &graph.loops[found]);
+                }
+                Some(next) => path.push(next),
+                None => _ = path.pop(),
+            }
+        }
+    }
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use countersign_data::Document;
+
+    use crate::{Catalog, check};
+
+    /// The problems of two loops side by side, `a1 → a2` and `b1 → b2`, with more connections between them.
+    fn problems(between: &str) -> Vec<String> {
+        let nodes = ["a1", "a2", "b1", "b2"].map(|id| format!("{{id: {id}, type: TransformNode, data: {{value: 1}}}}"));
+        let pairs = ["start>a1", "start>b1", "a1>a2", "b1>b2"].into_iter().chain(between.split(' '));
+        let links: String = pairs.map(|pair| format!("{{source: {}}}, ", pair.replace('>', ", target: "))).collect();
+        let back = "{source: a2, target: a1, max_passes: 2}, {source: b2, target: b1, max_passes: 2}";
+        let nodes = nodes.join(", ");
+        let text =
+            format!("flow_id: f\nnodes: [{{id: start, type: RequestNode}}, {nodes}]\nconnections: [{links}{back}]");
+        let report = check(&Document::parse(text.as_bytes()).unwrap(), &Catalog { tools: [].into(), flows: None });
+        report.problems.iter().map(ToString::to_string).collect()
+    }
+
+    #[test]
+    fn one_loop_may_lead_into_another_but_two_may_not_wait_for_each_other() {
+        assert_eq!(problems("a1>b2 a2>b1"), [""; 0]);
+        assert_eq!(problems("b1>a1 a1>b2"), [""; 0], "one is inside the other");
+        let found = problems("a1>b2 b1>a2");
+        assert!(found.len() == 1 && found[0].contains("neither could end"), "{found:#?}");
     }
 }
