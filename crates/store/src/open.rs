@@ -101,6 +101,7 @@ impl Store {
         let options = options.application_name(tables.schema()).options([("search_path", tables.schema())]);
         let unreachable = |error| StoreError::Target(format!("cannot connect to Postgres at {place}: {error}"));
         let mut first = options.connect().await.map_err(unreachable)?;
+        sqlx::query(AS_OWNER).bind(tables.schema()).execute(&mut first).await?;
         tables.for_postgres().run_direct(None, &mut first, false).await?;
         first.close().await?;
         // A process that is frozen inside a transaction must let go of its shards' rows before its lease ends.
@@ -138,6 +139,10 @@ impl Store {
         with_pool!(self, write, |pool| pool.close().await);
     }
 }
+
+/// Tables belong to their schema's owner, so a service can use those that an administrator's `migrate` made.
+const AS_OWNER: &str = "SELECT set_config('role', pg_get_userbyid(nspowner), false) FROM pg_namespace
+                        WHERE nspname = $1 AND pg_has_role(nspowner, 'MEMBER')";
 
 /// An acknowledgement must mean "on disk" whatever the server's default. A stricter default is left as it is.
 const DURABLE: &str =
