@@ -2,7 +2,7 @@
 
 mod harness;
 
-// These hold for any shape of the stack.
+// These hold for any shape of the stack, and `.ci/test` runs them in each.
 mod access;
 mod approvals;
 mod clients;
@@ -16,11 +16,16 @@ mod runs;
 mod telemetry;
 mod triggers;
 
-// These concern one process, or commands that need no server.
-mod backup;
-mod check;
-mod demo;
-mod embedded;
-mod events;
-mod flow_tests;
-mod local_run;
+/// These need a particular shape, or no server.
+#[path = "."]
+mod own_shape {
+    mod backup;
+    mod check;
+    mod cluster;
+    mod cluster_faults;
+    mod demo;
+    mod embedded;
+    mod events;
+    mod flow_tests;
+    mod local_run;
+}

@@ -1,6 +1,8 @@
 //! What the tests stand on: the stack under test, clients of it, and tools for it to call.
 
 mod client;
+mod cluster;
+mod compose;
 mod process;
 mod repository;
 mod stack;
@@ -9,10 +11,12 @@ mod tools;
 use std::time::Duration;
 
 pub use client::{Client, Reply};
+pub use cluster::served;
+pub use compose::{SERVICES, repository, words};
 pub use process::{Finished, Process, countersign, finish};
 pub use repository::Repository;
 use serde_json::{Value, json};
-pub use stack::{Setup, Stack, TOOL_SECRET, token};
+pub use stack::{Setup, Stack, TOOL_SECRET, files_in, token};
 
 /// Far longer than anything takes. It only turns a hang into a failure.
 const PATIENCE: Duration = Duration::from_secs(120);

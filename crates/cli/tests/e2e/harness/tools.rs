@@ -1,11 +1,13 @@
 //! Mock HTTP tools that record every call. Each answers with its arguments, unless they ask for something else:
 //!
 //! - `hold: "<tool>"`: that tool does not answer until the test releases it;
+//! - `delay_ms: 50`: every tool takes that long;
 //! - `status: {"<tool>": 503}`: that tool answers with that status, and quotes its credentials as careless servers do.
 
 use std::{
     net::SocketAddr,
     sync::{Arc, Mutex},
+    time::Duration,
 };
 
 use axum::{
@@ -79,6 +81,9 @@ async fn answer(
     tools.calls.lock().unwrap().push(Call { tool: tool.clone(), args: args.clone(), idempotency_key, authorization });
     if args["hold"] == tool {
         tools.holding.subscribe().wait_for(|holding| !holding).await.unwrap();
+    }
+    if let Some(delay) = args["delay_ms"].as_u64() {
+        tokio::time::sleep(Duration::from_millis(delay)).await;
     }
     match args["status"][&tool].as_u64() {
         Some(status) => {
