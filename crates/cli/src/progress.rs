@@ -104,7 +104,7 @@ impl Progress {
             "execution_retried" => (DIM, '·', format!("retried{by}")),
             "cancel_requested" => (WARN, '·', format!("cancelled{by}")),
             "rollback_started" => (WARN, '←', format!("is being rolled back{by}")),
-            "rollback_completed" => (GOOD, '✓', "rolled back".into()),
+            "rollback_completed" => (WARN, '←', "has nothing left to undo".into()),
             _ => return None,
         })
     }

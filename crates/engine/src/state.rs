@@ -58,6 +58,7 @@ pub struct Run {
     pub(crate) paused_by: BTreeSet<String>,
     pub(crate) cancelling: bool,
     pub(crate) rollback: Option<Rollback>,
+    pub(crate) undo_given_up: bool,
     /// When the latest event was recorded.
     pub(crate) time: Timestamp,
     pub(crate) scopes: BTreeMap<ScopeId, Scope>,
@@ -317,6 +318,7 @@ impl Run {
             paused_by: BTreeSet::new(),
             cancelling: false,
             rollback: None,
+            undo_given_up: false,
             time: Timestamp::default(),
             scopes: BTreeMap::new(),
             next_scope: 0,

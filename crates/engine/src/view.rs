@@ -38,6 +38,8 @@ impl Status {
 pub enum Rollback {
     Running,
     Done,
+    /// Over, but a person gave up on an undo, so its call still stands.
+    Partial,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

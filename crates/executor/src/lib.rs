@@ -3,6 +3,7 @@
 //! Each run with something to do has one driver, a task that feeds the engine, commits what it emits through the one
 //! writer, and only then lets calls leave. A waiting run is only rows.
 
+mod capacity;
 mod driver;
 mod feed;
 mod gates;

@@ -20,12 +20,18 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tonic::Code;
 
 use crate::{
-    driver, gates::Gates, ids::RunId, judge::Judge, leasing, programs::Programs, scheduler, shards::Shards,
-    world::World, writer::Writer,
+    capacity::{Capacity, Room},
+    driver,
+    gates::Gates,
+    ids::RunId,
+    judge::Judge,
+    leasing,
+    programs::Programs,
+    scheduler,
+    shards::Shards,
+    world::World,
+    writer::Writer,
 };
-
-/// A run counts as one more for each this many bytes of input, so that the limit on active runs bounds memory.
-const BYTES_PER_WEIGHT: usize = 64 << 10;
 
 pub(crate) struct Runtime {
     /// Names this process as the owner of shards.
@@ -42,7 +48,8 @@ pub(crate) struct Runtime {
     pub world: Arc<dyn World>,
     pub config: Config,
     pub stopping: CancellationToken,
-    active: Mutex<Active>,
+    pub capacity: Arc<Capacity>,
+    active: Mutex<HashMap<Arc<str>, Arc<Seat>>>,
     drivers: TaskTracker,
     /// Ends the writer and whatever is still running when the grace is over.
     pub halted: CancellationToken,
@@ -50,20 +57,19 @@ pub(crate) struct Runtime {
     pub last: TaskTracker,
 }
 
-#[derive(Default)]
-struct Active {
-    runs: HashMap<Arc<str>, Arc<Seat>>,
-    weight: usize,
-}
-
 /// A driver's place among the active runs.
-#[derive(Default)]
 pub(crate) struct Seat {
     /// Set when the inbox may hold something that the driver has not seen.
     pub mail: std::sync::atomic::AtomicBool,
     pub bell: Notify,
-    weight: usize,
     lease: Lease,
+    _room: Room,
+}
+
+impl Seat {
+    fn new(lease: Lease, room: Room) -> Arc<Self> {
+        Arc::new(Self { mail: false.into(), bell: Notify::new(), lease, _room: room })
+    }
 }
 
 /// A run to begin.
@@ -72,7 +78,6 @@ pub(crate) struct Start {
     pub program: Program,
     pub principal: Principal,
     pub input: Data,
-    pub input_bytes: usize,
     pub key: Option<StartKey>,
     /// How long the starter would wait for the run to settle.
     pub wait: Span,
@@ -118,6 +123,7 @@ impl Runtime {
             world,
             config: config.clone(),
             stopping: CancellationToken::new(),
+            capacity: Capacity::new(config.executor.max_active_runs),
             active: Mutex::default(),
             drivers: TaskTracker::new(),
             halted: CancellationToken::new(),
@@ -137,7 +143,7 @@ impl Runtime {
 
     pub async fn stop(&self) {
         self.stopping.cancel();
-        self.active.lock().runs.values().for_each(|seat| seat.bell.notify_one());
+        self.active.lock().values().for_each(|seat| seat.bell.notify_one());
         self.drivers.close();
         if tokio::time::timeout(self.config.executor.shutdown_grace.duration(), self.drivers.wait()).await.is_err() {
             tracing::warn!(runs = self.drivers.len(), "calls were still in flight at the end of the shutdown grace");
@@ -151,11 +157,11 @@ impl Runtime {
     pub fn hold(&self, holding: Holding, surplus: ShardSet, drain: bool, until: Option<Instant>) -> ShardSet {
         // Under this lock no driver begins, so a shard that is idle now stays so.
         let active = self.active.lock();
-        let busy: ShardSet = active.runs.values().map(|seat| seat.lease.shard).collect();
+        let busy: ShardSet = active.values().map(|seat| seat.lease.shard).collect();
         let idle = ShardSet(surplus.0 & !busy.0);
         self.shards.replace(holding, if drain { surplus } else { idle }, until);
         let usable = self.shards.set();
-        active.runs.values().filter(|seat| !usable.holds(seat.lease.shard)).for_each(|seat| seat.bell.notify_one());
+        active.values().filter(|seat| !usable.holds(seat.lease.shard)).for_each(|seat| seat.bell.notify_one());
         idle
     }
 
@@ -164,27 +170,18 @@ impl Runtime {
     }
 
     pub fn active_runs(&self) -> usize {
-        self.active.lock().runs.len()
-    }
-
-    /// How much of the executor's capacity is in use, where 1.0 is all of it.
-    pub fn load(&self) -> f64 {
-        self.active.lock().weight as f64 / self.config.executor.max_active_runs as f64
+        self.active.lock().len()
     }
 
     /// Begins a run in a shard of our own.
-    pub fn begin(self: &Arc<Self>, start: Start) -> Result<oneshot::Receiver<Started>, Problem> {
-        let (mut active, most) = (self.active.lock(), self.config.executor.max_active_runs);
+    pub fn begin(self: &Arc<Self>, start: Start, room: Room) -> Result<oneshot::Receiver<Started>, Problem> {
+        let mut active = self.active.lock();
         let none =
             || Problem::new(Code::Unavailable, "not_ready", "the executor is stopping, or holds no shard; try again");
         let lease = self.lease_for_new_run().ok_or_else(none)?;
-        if active.weight >= most {
-            return Err(Problem::busy(format!("the server is at its limit of {most} active runs; try again shortly")));
-        }
         let id = RunId::new(self.world.now(), self.world.random(), lease.shard);
-        let seat = Arc::new(Seat { weight: 1 + start.input_bytes / BYTES_PER_WEIGHT, lease, ..Seat::default() });
-        active.weight += seat.weight;
-        active.runs.insert(id.text.clone(), seat.clone());
+        let seat = Seat::new(lease, room);
+        active.insert(id.text.clone(), seat.clone());
         drop(active);
         let (starter, started) = oneshot::channel();
         self.drivers.spawn(driver::drive(self.clone(), id, lease, seat, Some((start, starter))));
@@ -195,16 +192,15 @@ impl Runtime {
     pub fn wake(self: &Arc<Self>, id: RunId, mail: bool) {
         let mut active = self.active.lock();
         let Some(lease) = self.shards.lease(id.shard).filter(|_| !self.stopping.is_cancelled()) else { return };
-        match active.runs.get(&id.text) {
+        match active.get(&id.text) {
             Some(seat) if mail => {
                 seat.mail.store(true, std::sync::atomic::Ordering::SeqCst);
                 seat.bell.notify_one();
             }
             Some(_) => {}
             None => {
-                let seat = Arc::new(Seat { mail: true.into(), weight: 1, lease, ..Seat::default() });
-                active.weight += seat.weight;
-                active.runs.insert(id.text.clone(), seat.clone());
+                let seat = Seat::new(lease, self.capacity.resume());
+                active.insert(id.text.clone(), seat.clone());
                 drop(active);
                 self.drivers.spawn(driver::drive(self.clone(), id, lease, seat, None));
             }
@@ -213,10 +209,7 @@ impl Runtime {
 
     /// Gives up a run's seat. Mail that came since the driver last looked gets a new driver, if `hand_on`.
     pub fn leave(self: &Arc<Self>, id: RunId, seat: &Seat, hand_on: bool) {
-        let mut active = self.active.lock();
-        active.weight -= seat.weight;
-        active.runs.remove(&id.text);
-        drop(active);
+        self.active.lock().remove(&id.text);
         if hand_on && seat.mail.load(std::sync::atomic::Ordering::SeqCst) {
             self.wake(id, true);
         }

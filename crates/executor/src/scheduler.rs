@@ -18,7 +18,7 @@ const SWEEP: Duration = Duration::from_secs(60);
 pub(crate) const HORIZON: Span = Span::seconds(1);
 /// Long after any caller has stopped waiting for it.
 const KEEP_REPLIES: Span = Span::seconds(120);
-/// New starts are refused at a load of 1. So acknowledged runs always have room to go on, and deleting takes none of it.
+/// New starts are refused at a load of 1.25 at most. So acknowledged runs always have room to go on, and deleting takes none of it.
 const LOAD_FOR_WORK: f64 = 1.5;
 const LOAD_FOR_DELETING: f64 = 0.25;
 
@@ -48,7 +48,7 @@ async fn every<F: Future<Output = Result<(), StoreError>>>(
 }
 
 async fn wake(runtime: &Arc<Runtime>, id: &str, mail: bool, most_load: f64) {
-    while runtime.load() >= most_load {
+    while runtime.capacity.load() >= most_load {
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
     RunId::parse(id).into_iter().for_each(|id| runtime.wake(id, mail));

@@ -42,7 +42,7 @@ static SHOWN: Mutex<Weak<Runtime>> = Mutex::new(Weak::new());
 
 static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
     gauge("active_runs", "Runs that have a driver", || reading(|runtime| runtime.active_runs() as f64));
-    gauge("executor_load", "The share of executor.max_active_runs in use", || reading(Runtime::load));
+    gauge("executor_load", "The share of executor.max_active_runs in use", || reading(|it| it.capacity.load()));
     gauge("shards_held", "Shards in which work may begin", || reading(|it| it.shards.set().0.count_ones().into()));
     gauge("breaker_open", "1 while a tool's circuit breaker is open or half open", || {
         let Some(runtime) = SHOWN.lock().upgrade() else { return Vec::new() };

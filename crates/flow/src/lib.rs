@@ -72,5 +72,6 @@ pub fn check(document: &Document, catalog: &Catalog) -> Report {
             notes.push(format!("failover group: {}", members.join(", then ")));
         }
     });
+    loops::note_caught_calls(&flow.graph, &mut notes);
     Report { problems, notes, subflows: flow.subflows, request: flow.request }
 }

@@ -197,3 +197,15 @@ fn documents_of_the_wrong_shape_give_problems_and_no_panic() {
         assert!(!report(text).problems.is_empty(), "{text}");
     }
 }
+
+#[test]
+fn a_call_whose_spent_loop_would_take_its_error_branch_is_pointed_out() {
+    let notes = |condition: &str| {
+        let call = "{id: c, type: AgenticAdapter, data: {mcp_capability: charge}}";
+        let edges =
+            format!("{{source: c, target: c, max_passes: 2}}, {{source: c, target: a, on_error: true{condition}}}");
+        let nodes = format!("{{id: start, type: RequestNode}}, {call}, {}", value("a", "1"));
+        report(&format!("flow_id: f\nnodes: [{nodes}]\nconnections: [{}, {edges}]", links("start>c"))).notes
+    };
+    assert!(notes("")[0].contains("errors.c.code") && notes(", when: =errors.c.code == 'refused'").is_empty());
+}

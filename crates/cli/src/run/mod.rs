@@ -11,13 +11,12 @@ use countersign_data::json;
 use countersign_gateway::wire;
 use countersign_host::{Caller, Kind, Problem, Role, config::DEFAULT_TENANT, link::Links};
 use countersign_proto as proto;
-use countersign_store::Store;
 use serde_json::Value;
 
 use crate::{
     files::{FlowFile, json_or_file},
     progress::{Event, Progress},
-    services::{ConfigFile, Services, stop_signal},
+    services::{ConfigFile, Services, Stores, stop_signal},
     terminal::{PLAIN, Text, WARN},
     views,
 };
@@ -45,9 +44,11 @@ impl Run {
         let mut config = self.config.load()?;
         let (file, input) = (FlowFile::read(&self.flow)?, json_or_file("--input", &self.input)?);
         let (stop, scratch) = (stop_signal()?, tempfile::tempdir()?);
+        config.executor.runs_drafts = true;
         config.store.data = self.data.clone().unwrap_or_else(|| scratch.path().join("data"));
-        let (store, local) = (Store::embedded(&config.store.data).await?, Local::new());
-        let Some(services) = stop.run_until_cancelled(Services::start(&config, store, &local.links)).await else {
+        config.store.url = None;
+        let (stores, local) = (Stores::open(&config.store).await?, Local::new());
+        let Some(services) = stop.run_until_cancelled(Services::start(&config, stores, &local.links)).await else {
             return Ok(UNFINISHED.into());
         };
         let services = services?;

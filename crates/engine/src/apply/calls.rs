@@ -146,6 +146,8 @@ impl Run {
             (slot.stage, slot.member) = (Stage::Started, slot.member + 1);
             slot.tried.push(failure.clone());
             self.plan(Task::Step(step));
+        } else {
+            self.undo_given_up = true;
         }
     }
 

@@ -41,6 +41,7 @@ impl Run {
             Event::ExecutionCompleted { data } => self.finish(End::Completed(data.output.clone())),
             Event::ExecutionFailed { data, .. } => self.finish(End::Failed(data.error.clone())),
             Event::RollbackStarted { .. } => self.rollback = Some(Rollback::Running),
+            Event::RollbackCompleted if self.undo_given_up => self.rollback = Some(Rollback::Partial),
             Event::RollbackCompleted => self.rollback = Some(Rollback::Done),
             Event::CommandRefused { .. } | Event::LateOutcome { .. } => {}
 

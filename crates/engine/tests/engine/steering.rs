@@ -78,7 +78,7 @@ fn an_undo_that_fails_or_cannot_be_worked_out_is_an_incident() {
     bench.fail("a~undo", Fate::Refused);
     assert_eq!(bench.incident(2), Some(IncidentKind::UndoFailed));
     bench.resolve(2, Resolution::Failed, None).unwrap();
-    assert_eq!(bench.run.status(), Status::Failed);
+    assert_eq!((bench.run.status(), bench.run.rollback()), (Status::Failed, Some(Rollback::Partial)));
 }
 
 #[test]

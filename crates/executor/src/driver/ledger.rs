@@ -101,6 +101,7 @@ impl Ledger {
                 Some(Rollback::Running) if run.is_paused() => "paused".to_owned(),
                 Some(Rollback::Running) => "running".to_owned(),
                 Some(Rollback::Done) => "done".to_owned(),
+                Some(Rollback::Partial) => "partial".to_owned(),
             },
             needs_person: run.needs_person() && !run.is_busy(),
             set_aside: false,

@@ -40,7 +40,9 @@ impl Executor {
     }
 
     async fn first_sight(&self, caller: &Caller, request: StartRunRequest, until: Instant) -> Result<Summary, Problem> {
-        let (runtime, input_bytes) = (&self.runtime, request.input_json.len());
+        let runtime = &self.runtime;
+        let room = runtime.capacity.admit(&caller.tenant, &request.flow_id, &request.input_json);
+        let room = room.inspect_err(crate::telemetry::start_refused)?;
         let input = user_data("the input", &request.input_json)?.unwrap_or_else(|| serde_json::json!({}).into());
         let key = (!request.idempotency_key.is_empty()).then(|| {
             let scope = [
@@ -83,7 +85,7 @@ impl Executor {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
         let wait = Span(request.wait_ms.into());
-        let started = runtime.begin(Start { flows, program, principal, input, input_bytes, key: key.clone(), wait });
+        let started = runtime.begin(Start { flows, program, principal, input, key: key.clone(), wait }, room);
         let started = started.inspect_err(crate::telemetry::start_refused)?;
         let unsure = || {
             let message = "the run may or may not have started; repeat the request with an Idempotency-Key";

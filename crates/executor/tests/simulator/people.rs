@@ -82,7 +82,7 @@ impl Person {
             {
                 self.signal().await;
             } else if self.is_over(&state).await {
-                if !unruly || afterthoughts == 0 || state.rollback == "done" {
+                if !unruly || afterthoughts == 0 || matches!(&*state.rollback, "done" | "partial") {
                     return;
                 }
                 let retry = state.status == "failed" && self.dice.percent(80);
@@ -94,8 +94,8 @@ impl Person {
 
     /// Whether the run has ended, and nothing that could change it is still on its way.
     async fn is_over(&self, state: &RunState) -> bool {
-        let ended =
-            matches!(&*state.status, "completed" | "failed" | "cancelled") && matches!(&*state.rollback, "" | "done");
+        let ended = matches!(&*state.status, "completed" | "failed" | "cancelled")
+            && matches!(&*state.rollback, "" | "done" | "partial");
         let settled = self.sim.serving.lock().is_some() && *self.sim.old_owners.lock() == 0;
         ended && settled && state.wake_at.is_none() && self.sim.store.messages(&self.run).await.unwrap().is_empty()
     }

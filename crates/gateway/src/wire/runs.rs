@@ -48,7 +48,7 @@ pub struct Run {
     pub started_by: String,
     pub started_at: Time,
     pub updated_at: Time,
-    /// `running`, `paused` or `done`, where completed calls are being, or have been, undone.
+    /// Where completed calls are undone: `running`, `paused`, `done`, or `partial` if an undo was given up.
     pub rollback: Option<String>,
 }
 

@@ -43,7 +43,7 @@ pub struct RunRow {
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct RunState {
     pub status: String,
-    /// Empty, `running`, `paused` or `done`.
+    /// Empty, `running`, `paused`, `done` or `partial`.
     pub rollback: String,
     /// Nothing more will happen soon unless a person acts.
     pub needs_person: bool,

@@ -20,6 +20,7 @@ struct Open<'a> {
     calls: BTreeSet<&'a str>,
     steps: BTreeSet<(u32, &'a str)>,
     rollback: &'static str,
+    undo_failed: bool,
 }
 
 impl<'a> Open<'a> {
@@ -43,7 +44,8 @@ impl<'a> Open<'a> {
                 self.steps.remove(&(at.scope, &at.node));
             }
             Event::RollbackStarted { .. } => self.rollback = "running",
-            Event::RollbackCompleted => self.rollback = "done",
+            Event::CallFailed { of, .. } if of.call.ends_with("~undo") => self.undo_failed = true,
+            Event::RollbackCompleted => self.rollback = if self.undo_failed { "partial" } else { "done" },
             _ => {}
         }
     }
