@@ -175,6 +175,11 @@ impl Run {
         std::mem::take(&mut self.changed_calls.0).into_iter()
     }
 
+    /// Every call that waits for a verdict.
+    pub fn calls_to_judge(&self) -> impl Iterator<Item = CallId> {
+        self.calls.iter().filter(|(_, call)| call.phase == Phase::Judging).map(|(id, _)| id.clone())
+    }
+
     /// The call, if it still waits for a verdict that could let it go.
     pub fn call_to_judge(&self, id: &CallId) -> Option<OpenCall> {
         let may_go = |call| !self.is_paused() && !self.is_stopping(call) && self.has_turn(call);

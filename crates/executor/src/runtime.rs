@@ -159,9 +159,11 @@ impl Runtime {
         let active = self.active.lock();
         let busy: ShardSet = active.values().map(|seat| seat.lease.shard).collect();
         let idle = ShardSet(surplus.0 & !busy.0);
+        let before = self.shards.set();
         self.shards.replace(holding, if drain { surplus } else { idle }, until);
-        let usable = self.shards.set();
-        active.values().filter(|seat| !usable.holds(seat.lease.shard)).for_each(|seat| seat.bell.notify_one());
+        // Drivers look again where work must stop, or may go on.
+        let steady = ShardSet(before.0 & self.shards.set().0);
+        active.values().filter(|seat| !steady.holds(seat.lease.shard)).for_each(|seat| seat.bell.notify_one());
         idle
     }
 

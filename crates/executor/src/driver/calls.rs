@@ -30,12 +30,17 @@ pub(super) struct Intent {
 impl Driver<'_> {
     /// Begins to judge the next call that has a place at its tool. A verdict comes last, so that it is fresh.
     pub fn judge_next(&mut self) {
-        if self.to_judge.is_empty() && self.judging.is_none() && self.queued.is_empty() {
+        if self.to_judge.is_empty() && self.judging.is_none() && self.queued.is_empty() && !self.set_down {
             return;
         }
         if self.is_stopping() {
             (self.judging, self.pass, self.queued, self.to_judge) = Default::default();
+            self.set_down = true;
             return;
+        }
+        // The shard has stayed ours after all.
+        if std::mem::take(&mut self.set_down) {
+            self.to_judge = self.run.calls_to_judge().map(|call| (call, None)).collect();
         }
         while self.judging.is_none()
             && let Some((call, pass)) = self.to_judge.pop_front()

@@ -55,6 +55,8 @@ pub(super) struct Driver<'a> {
     pub judging: Option<BoxFuture<'static, Judged>>,
     /// The place of the call that is being judged.
     pub pass: Option<Pass>,
+    /// Whether calls to judge were let go of, because the shard seemed about to be lost.
+    pub set_down: bool,
     pub to_send: Vec<Intent>,
     pub in_flight: FuturesUnordered<BoxFuture<'static, Answer>>,
     /// Answers that are not durable yet. They go to the next owner if the commit is fenced.
@@ -84,6 +86,7 @@ impl<'a> Driver<'a> {
             to_judge: VecDeque::new(),
             judging: None,
             pass: None,
+            set_down: false,
             to_send: Vec::new(),
             in_flight: FuturesUnordered::new(),
             unsaved: Vec::new(),
