@@ -3,15 +3,11 @@
 //! It is hyper's client with nothing on top: no redirect, proxy or retry. hyper takes another connection only for a
 //! request that it has not begun to write. HTTP/2 is off, so that one lost connection puts only one call in doubt.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, LazyLock},
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use countersign_data::{CallError, Effect, Fate, MAX_BYTES, Span};
-use countersign_host::config::Setting;
+use countersign_host::config::{Setting, ToolTlsConfig};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, Uri, header};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
@@ -23,13 +19,12 @@ use hyper_util::{
     },
     rt::{TokioExecutor, TokioTimer},
 };
-use rustls::{ClientConfig, ConfigBuilder, RootCertStore, WantsVerifier, crypto::aws_lc_rs};
-use rustls_platform_verifier::BuilderVerifierExt;
 use tokio::time::{Instant, timeout_at};
 
 use crate::{
     failure::{bad_result, connection_lost, not_sent, root_cause, timed_out, unless_read},
     secrets::Secrets,
+    tls,
 };
 
 pub(crate) const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
@@ -68,6 +63,7 @@ impl Endpoint {
         url: &Uri,
         defaults: impl IntoIterator<Item = (HeaderName, HeaderValue)>,
         settings: &BTreeMap<String, Setting>,
+        files: Option<&ToolTlsConfig>,
     ) -> Result<Self, String> {
         let host = url.authority().map(ToString::to_string).unwrap_or_default();
         let mut headers = HeaderMap::from_iter(defaults);
@@ -84,8 +80,8 @@ impl Endpoint {
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
         tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
-        let tls = tls(url).map_err(|error| format!("cannot set up TLS; install CA certificates: {error}"))?;
-        let tls = HttpsConnectorBuilder::new().with_tls_config(tls);
+        let tls =
+            HttpsConnectorBuilder::new().with_tls_config(tls::config(url, files).map_err(|why| format!("tls: {why}"))?);
         let client = Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
             .pool_idle_timeout(IDLE)
@@ -113,7 +109,7 @@ impl Endpoint {
         let connection = capture_connection(&mut request);
         match timeout_at(deadline.at, self.client.request(request)).await {
             Ok(Ok(response)) => Ok(response),
-            Ok(Err(error)) if error.is_connect() => {
+            Ok(Err(error)) if error.is_connect() || tls::refused_our_certificate(&error) => {
                 Err(not_sent(format!("cannot connect to {host}: {}", root_cause(&error))))
             }
             Ok(Err(error)) => Err(connection_lost(format!("no reply from {host}: {}", root_cause(&error)))),
@@ -174,17 +170,4 @@ fn header(name: &str, setting: &Setting, secrets: &mut Secrets) -> Result<(Heade
         .map_err(|_| "its value holds a line break or another control character")?;
     value.set_sensitive(matches!(setting, Setting::Secret { .. }));
     Ok((name, value))
-}
-
-/// Only `https` reads the system's certificates, which is slow and fails on a machine that has none.
-fn tls(url: &Uri) -> Result<ClientConfig, rustls::Error> {
-    fn builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, rustls::Error> {
-        ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into()).with_safe_default_protocol_versions()
-    }
-    static SYSTEM: LazyLock<Result<ClientConfig, rustls::Error>> =
-        LazyLock::new(|| Ok(builder()?.with_platform_verifier()?.with_no_client_auth()));
-    match url.scheme_str() {
-        Some("https") => SYSTEM.clone(),
-        _ => Ok(builder()?.with_root_certificates(RootCertStore::empty()).with_no_client_auth()),
-    }
 }

@@ -49,7 +49,12 @@ pub(crate) fn describe(name: &str, config: &HttpToolConfig) -> Result<Definition
 pub(crate) fn connect(name: &str, config: &HttpToolConfig) -> Result<Tool, String> {
     let (method, url) = route(config)?;
     let content_type = WITH_BODY.contains(&method).then_some((header::CONTENT_TYPE, JSON));
-    let endpoint = Endpoint::new(&url.base, content_type.into_iter().chain([(header::ACCEPT, JSON)]), &config.headers)?;
+    let endpoint = Endpoint::new(
+        &url.base,
+        content_type.into_iter().chain([(header::ACCEPT, JSON)]),
+        &config.headers,
+        config.tls.as_ref(),
+    )?;
     let statuses = Statuses {
         effect: config.effect,
         refusals: config.refused_statuses.clone(),

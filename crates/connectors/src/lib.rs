@@ -6,6 +6,7 @@ mod http_tool;
 mod mcp;
 mod outline;
 mod secrets;
+mod tls;
 mod tool;
 mod toolbox;
 mod url_template;

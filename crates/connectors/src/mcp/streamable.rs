@@ -90,7 +90,8 @@ impl Remote {
         }
         let accept = HeaderValue::from_static("application/json, text/event-stream");
         let defaults = [(header::ACCEPT, accept), (header::CONTENT_TYPE, JSON)];
-        Ok(Self { endpoint: Arc::new(Endpoint::new(&url.base, defaults, &config.headers)?), url: url.base, patience })
+        let endpoint = Endpoint::new(&url.base, defaults, &config.headers, config.tls.as_ref())?;
+        Ok(Self { endpoint: Arc::new(endpoint), url: url.base, patience })
     }
 
     pub fn secrets(&self) -> Arc<Secrets> {

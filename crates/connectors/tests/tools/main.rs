@@ -4,6 +4,7 @@ mod http_tools;
 mod mcp_over_http;
 #[cfg(unix)]
 mod mcp_over_stdio;
+mod tls;
 
 use std::sync::Arc;
 

@@ -71,6 +71,14 @@ impl Config {
         for (key, path) in tls {
             path.iter_mut().for_each(|path| sources.anchor(&key, path, folder));
         }
+        let tools = config.tools.iter_mut().map(|(name, tool)| ("tools", name, &mut tool.tls));
+        let servers = config.mcp_servers.iter_mut().map(|(name, server)| ("mcp_servers", name, &mut server.tls));
+        for (table, name, tls) in tools.chain(servers) {
+            let Some(tls) = tls else { continue };
+            for (key, path) in [("ca", &mut tls.ca), ("cert", &mut tls.cert), ("key", &mut tls.key)] {
+                path.iter_mut().for_each(|path| sources.anchor(&[table, name, "tls", key], path, folder));
+            }
+        }
         match &mut config.policies.dir {
             Some(dir) => sources.anchor(&["policies", "dir"], dir, folder),
             none => *none = file.map(|_| folder.join("policies")).filter(|dir| dir.is_dir()),

@@ -110,6 +110,7 @@ impl Rules {
             (None, Some(command)) => {
                 self.require(!command.is_empty(), &["command"], "list the program and then its arguments");
                 self.require(server.headers.is_empty(), &["headers"], "are for a url; a command takes env");
+                self.require(server.tls.is_none(), &["tls"], "is for a url, not for a command");
             }
             _ => self.require(false, &[], "give either url or command"),
         }

@@ -21,6 +21,7 @@ pub struct HttpToolConfig {
     pub query: Vec<String>,
     #[serde(default)]
     pub headers: BTreeMap<String, Setting>,
+    pub tls: Option<ToolTlsConfig>,
     #[serde(default)]
     pub effect: Effect,
     #[serde(default)]
@@ -58,6 +59,7 @@ pub struct McpServerConfig {
     pub env: BTreeMap<String, Setting>,
     #[serde(default)]
     pub headers: BTreeMap<String, Setting>,
+    pub tls: Option<ToolTlsConfig>,
     #[serde(default)]
     pub effects: BTreeMap<String, Effect>,
     /// The tools whose `isError` means that they did nothing.
@@ -74,6 +76,17 @@ pub struct McpServerConfig {
     pub tenant: String,
     #[serde(default)]
     pub shared: bool,
+}
+
+/// PEM files for an `https` URL.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ToolTlsConfig {
+    /// The authorities to trust, in place of the system's.
+    pub ca: Option<PathBuf>,
+    /// The client certificate to show, and its key.
+    pub cert: Option<PathBuf>,
+    pub key: Option<PathBuf>,
 }
 
 /// After `errors` failures within `window`, a tool gets no call for `cooldown`, and then one at a time until it answers.
