@@ -35,6 +35,10 @@ scale:
     cargo build --release --locked
     crates/bench/scale.py target/release/countersign
 
+# Lint the gRPC contracts with buf, which micromamba installs into .tools
+proto:
+    . .ci/install && conda_tools buf buf=1.66 && buf lint proto
+
 # Format the code
 fmt:
     cargo fmt --all

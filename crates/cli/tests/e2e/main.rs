@@ -28,4 +28,5 @@ mod own_shape {
     mod events;
     mod flow_tests;
     mod local_run;
+    mod transport;
 }

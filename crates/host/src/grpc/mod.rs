@@ -4,6 +4,8 @@ mod access;
 pub(crate) mod message;
 pub(crate) mod methods;
 mod server;
+#[cfg(test)]
+mod tests;
 
 use std::net::SocketAddr;
 

@@ -84,8 +84,12 @@ impl Server {
                 let (stream, from) = Listener::accept(&mut listener).await;
                 let connection = serving.clone().connection(stream);
                 connections.spawn(async move {
-                    if let Err(error) = connection.await {
-                        tracing::debug!(%from, %error, "a connection ended early");
+                    match connection.await {
+                        Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                            tracing::warn!(%from, %error, "refused a connection")
+                        }
+                        Err(error) => tracing::debug!(%from, %error, "a connection ended early"),
+                        Ok(()) => {}
                     }
                 });
                 while connections.try_join_next().is_some() {}

@@ -123,7 +123,9 @@ impl Mutual {
         let stream = self.trust().acceptor.accept(stream).await?;
         let chain = chain(stream.get_ref().1);
         let identity = chain.first().and_then(|leaf| Identity::of(leaf));
-        let identity = identity.ok_or_else(|| io::Error::other("the certificate names no one service or client"))?;
+        let identity = identity.ok_or_else(|| {
+            io::Error::new(io::ErrorKind::InvalidData, "the certificate names no one service or client")
+        })?;
         Ok((self.guard(stream, chain, None), identity))
     }
 
