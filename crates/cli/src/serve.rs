@@ -189,7 +189,7 @@ async fn postgres(config: &Config, tables: Tables) -> Result<Store> {
     let (until, mut logged) = (Instant::now() + POSTGRES_PATIENCE, String::new());
     loop {
         let cause = match Store::postgres(url, tables).await {
-            Err(StoreError::Target(cause)) if cause.starts_with("cannot connect") => cause,
+            Err(cause @ StoreError::Unreachable(..)) => cause.to_string(),
             opened => return Ok(opened?),
         };
         if Instant::now() >= until {

@@ -38,6 +38,8 @@ pub enum StoreError {
     Folder(String, std::io::Error),
     #[error("the data folder {0} has been moved to Postgres at {1}, and cannot be used again; set store.url")]
     Moved(String, String),
+    #[error("cannot connect to Postgres at {0}: {1}")]
+    Unreachable(String, String),
     #[error("{0}")]
     Target(String),
     #[error("the database is not one that this release can open: {0}")]

@@ -99,8 +99,9 @@ impl Store {
     pub async fn postgres(url: &str, tables: Tables) -> Result<Self> {
         let (options, place) = postgres_options(url)?;
         let options = options.application_name(tables.schema()).options([("search_path", tables.schema())]);
-        let unreachable = |error| StoreError::Target(format!("cannot connect to Postgres at {place}: {error}"));
-        let mut first = options.connect().await.map_err(unreachable)?;
+        let unreachable = |cause: &dyn ToString| StoreError::Unreachable(place.clone(), cause.to_string());
+        let first = tokio::time::timeout(Duration::from_secs(10), options.connect()).await;
+        let mut first = first.map_err(|late| unreachable(&late))?.map_err(|error| unreachable(&error))?;
         sqlx::query(AS_OWNER).bind(tables.schema()).execute(&mut first).await?;
         tables.for_postgres().run_direct(None, &mut first, false).await?;
         first.close().await?;
