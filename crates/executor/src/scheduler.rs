@@ -10,7 +10,7 @@ use crate::{driver::retention, ids::RunId, runtime::Runtime};
 
 /// Hinted when a command has been posted to another executor's shard.
 pub(crate) const MAIL: &str = "mail";
-/// Hinted when an executor has gained shards, whose runs may be due.
+/// Hinted when an executor has gained shards, whose runs may be due or spent.
 pub(crate) const DUE: &str = "due";
 const POLL: Duration = Duration::from_millis(500);
 const SWEEP: Duration = Duration::from_secs(60);
@@ -25,25 +25,18 @@ const LOAD_FOR_DELETING: f64 = 0.25;
 pub(crate) async fn run(runtime: Arc<Runtime>) {
     let runtime = &runtime;
     futures::join!(
-        every(POLL, Some(runtime.bus.listen(MAIL)), || find_mail(runtime)),
-        every(POLL, Some(runtime.bus.listen(DUE)), || find_due(runtime)),
-        every(SWEEP, None, || sweep(runtime)),
+        every(POLL, runtime.bus.listen(MAIL), || find_mail(runtime)),
+        every(POLL, runtime.bus.listen(DUE), || find_due(runtime)),
+        every(SWEEP, runtime.bus.listen(DUE), || sweep(runtime)),
     );
 }
 
-async fn every<F: Future<Output = Result<(), StoreError>>>(
-    pause: Duration,
-    mut hints: Option<Listener>,
-    look: impl Fn() -> F,
-) {
+async fn every<F: Future<Output = Result<(), StoreError>>>(pause: Duration, mut hints: Listener, look: impl Fn() -> F) {
     loop {
         if let Err(error) = look().await {
             tracing::warn!(%error, "could not look for runs with work");
         }
-        match &mut hints {
-            Some(hints) => _ = tokio::time::timeout(pause, hints.hinted()).await,
-            None => tokio::time::sleep(pause).await,
-        }
+        let _ = tokio::time::timeout(pause, hints.hinted()).await;
     }
 }
 
