@@ -1,4 +1,4 @@
-//! Replicas act as one, `compose.yaml` keeps its secrets apart, and a data folder moves in.
+//! Replicas act as one, `compose.yaml` keeps its secrets apart, and data moves in from a folder or a dump.
 
 use std::{collections::BTreeSet, fs};
 
@@ -90,6 +90,27 @@ async fn a_folder_moves_in_with_its_waiting_run_its_keys_and_its_evidence() {
     stack.write("bundle.jsonl", stack.cli(&["evidence", "export", text(&run, "id")]).await.exits(0).stdout);
     stack.cli(&["evidence", "verify", "bundle.jsonl", "--key", "key.pem"]).await.exits(0);
     assert_eq!(stack.admin.run("pay", json!({"amount": 1})).await["status"], "completed");
+}
+
+#[tokio::test]
+async fn a_dump_comes_back_with_its_unfinished_runs_paused() {
+    let mut stack = Stack::start_doubled().await;
+    stack.admin.publish(&chain("pay", &[call("tell", "notify"), call("pay", "charge")])).await;
+    let run = stack.admin.start("pay", json!({"hold": "notify"})).await;
+    stack.tools.received("notify", 1).await;
+    let dump = stack.cluster().administer("countersign", &["pg_dump", "--clean", "--if-exists"]);
+    let dump = finish(dump, "").await.exits(0).stdout;
+
+    // What the dump cannot know: this run goes on to charge.
+    stack.tools.release();
+    stack.admin.ends(&run, "completed").await;
+    stack.kill().await;
+    let script = dump + &fs::read_to_string(repository("deploy/restored.sql")).unwrap();
+    stack.cluster().psql("countersign", &script).await;
+    stack.restart().await;
+    eventually("the pause", async || (stack.admin.reread(&run).await["status"] == "paused").then_some(())).await;
+    stack.admin.control(&run, "cancel").await.ok();
+    assert_eq!((stack.tools.count("notify"), stack.tools.count("charge")), (1, 1));
 }
 
 #[tokio::test]

@@ -1,6 +1,11 @@
 //! What the services of one cluster stand on: its secrets, its Postgres and its NATS, all as `compose.yaml` has them.
 
-use std::{fs, os::unix::fs::MetadataExt, path::PathBuf};
+use std::{
+    fs,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use async_nats::{Client, ConnectError, ConnectOptions};
 use tokio::process::Command;
@@ -93,7 +98,7 @@ impl Cluster {
         for script in fs::read_dir(self.compose.path(POSTGRES, "/docker-entrypoint-initdb.d")).unwrap() {
             let script = script.unwrap().path();
             if script.extension().is_some_and(|extension| extension == "sql") {
-                self.psql("postgres", &fs::read_to_string(script).unwrap()).await.exits(0);
+                self.psql("postgres", &fs::read_to_string(script).unwrap()).await;
             }
         }
     }
@@ -137,19 +142,25 @@ impl Cluster {
         text(&self.compose.services["postgres"]["environment"], "POSTGRES_PASSWORD_FILE")
     }
 
-    async fn psql(&self, database: &str, sql: &str) -> Finished {
+    /// One of Postgres's programs, as its administrator.
+    pub fn administer(&self, database: &str, command: &[&str]) -> Command {
         let url = format!("postgres://postgres@postgres:5432/{database}");
-        let mut psql = self.compose.exec(POSTGRES, &["psql", "-XAt", "--set=ON_ERROR_STOP=1", &url]);
-        psql.env("PGPASSWORD", fs::read_to_string(self.compose.path(POSTGRES, self.password_file())).unwrap());
-        finish(psql, sql).await
+        let mut command = self.compose.exec(POSTGRES, &[command, &[&url]].concat());
+        command.env("PGPASSWORD", fs::read_to_string(self.compose.path(POSTGRES, self.password_file())).unwrap());
+        command
+    }
+
+    /// Runs statements that must succeed, and gives their rows.
+    pub async fn psql(&self, database: &str, sql: &str) -> String {
+        finish(self.administer(database, &["psql", "-XAtq", "--set=ON_ERROR_STOP=1"]), sql).await.exits(0).stdout
     }
 
     /// Waits until the executors hold so many shards each.
     pub async fn shards_are(&self, shares: &[usize]) {
         let sql = "SELECT count(*) FROM countersign_executor.shards WHERE owner IS NOT NULL GROUP BY owner";
         eventually(&format!("shares of {shares:?}"), async || {
-            let held = self.psql("countersign", sql).await.exits(0).stdout;
-            tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+            let held = self.psql("countersign", sql).await;
+            tokio::time::sleep(Duration::from_millis(50)).await;
             held.lines().eq(shares.iter().map(usize::to_string)).then_some(())
         })
         .await;
@@ -161,7 +172,7 @@ impl Cluster {
     }
 
     /// Runs the service `migrate` on a data folder.
-    pub async fn migrate(&mut self, folder: &std::path::Path) -> Finished {
+    pub async fn migrate(&mut self, folder: &Path) -> Finished {
         let mount = format!("{}:/data", folder.display());
         let volumes = &mut self.compose.services["migrate"]["volumes"];
         *volumes = words(volumes).chain([mount.as_str()]).collect();
