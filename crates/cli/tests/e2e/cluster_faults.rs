@@ -50,7 +50,8 @@ async fn start_run(gateways: &[Client; 2], n: u64) -> String {
 
 /// Past the test harness, which hides what a passing test prints.
 fn report(what: &str, since: Instant) {
-    writeln!(std::io::stderr(), "{what} after {:.1} s", since.elapsed().as_secs_f32()).unwrap();
+    let line = format!("{what} after {:.1} s\n", since.elapsed().as_secs_f32());
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
 impl Loaded {
