@@ -11,9 +11,9 @@ mod rego;
 mod service;
 mod telemetry;
 
-pub use key::{KEY_FILE, open as open_key};
 pub use files::policy_files;
 pub use folder::check_policies;
+pub use key::{KEY_FILE, open as open_key};
 pub use policies::Policies;
 pub use problem::{GuardianError, PolicyProblem};
 pub use service::Guardian;

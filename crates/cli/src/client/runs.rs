@@ -83,8 +83,7 @@ impl Command {
         let request = match self {
             Self::Start { flow, input, idempotency_key, detach } => {
                 let request = api.request(Method::POST, &["flows", &flow, "runs"])?;
-                let request =
-                    request.query(&StartQuery { wait: None }).json(&json_or_file("--input", &input)?);
+                let request = request.query(&StartQuery { wait: None }).json(&json_or_file("--input", &input)?);
                 let run: Run = api.read(keyed(request, idempotency_key)).await?;
                 if detach {
                     return api.print(&run, Text::new().line(PLAIN, &run.id));

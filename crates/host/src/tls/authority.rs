@@ -185,7 +185,8 @@ impl Authority {
                 in_use,
             });
         }
-        all.sort_by(|a, b| (&a.name, a.in_use, a.expires_at).cmp(&(&b.name, b.in_use, b.expires_at)));
+        // Expiries are whole seconds, so they can tie.
+        all.sort_by_key(|it| (it.name.clone(), it.in_use, it.expires_at, it.standing != Standing::Revoked));
         Ok(all)
     }
 
