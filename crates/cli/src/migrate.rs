@@ -25,9 +25,15 @@ impl Migrate {
         let url = store.url.context("name the Postgres to move to, as store.url or COUNTERSIGN_STORE_URL")?;
         let folder = self.data.unwrap_or(store.data);
         ensure!(folder.join(DATABASE_FILE).is_file(), "{} holds no Countersign database", folder.display());
-        let mut text = Text::new()
-            .line(PLAIN, format_args!("Moved {} to Postgres. The folder will not run again.", folder.display()));
-        for (table, rows) in countersign_store::move_to_postgres(&folder, &url).await? {
+        let moved = countersign_store::move_to_postgres(&folder, &url).await?;
+        let when = if moved.is_empty() {
+            "was moved to Postgres before; nothing was copied now"
+        } else {
+            "is now in Postgres"
+        };
+        let mut text =
+            Text::new().line(PLAIN, format_args!("{} {when}. The folder will not run again.", folder.display()));
+        for (table, rows) in moved {
             text = text.line(PLAIN, format_args!("  {table:<20}{rows:>10}"));
         }
         let key = folder.join(countersign_guardian::KEY_FILE);

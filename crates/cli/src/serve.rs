@@ -78,7 +78,8 @@ impl Serve {
         let address = listener.local_addr()?;
         let served = if let Running::Gateway(gateway, _) = &running {
             let url = format!("{}://{address}", gateway.scheme());
-            announce(service, &url, first_key(gateway, &url).await?);
+            let near = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:");
+            announce(service, &url, first_key(gateway, &near).await?);
             gateway.serve(listener, stop).await
         } else {
             announce(service, &address.to_string(), Text::new());

@@ -27,19 +27,15 @@ async fn renew(runtime: &Runtime, leases: &Leases, owner: &str) {
     let (lasts, mut changes) = (runtime.config.executor.lease, runtime.bus.listen(TOPIC));
     let period = lasts.duration() / RENEWALS_PER_LEASE;
     let (mut held, mut released) = (None::<Holding>, ShardSet::default());
-    let (mut cut_off, mut surplus_since) = (None::<Instant>, None::<Instant>);
+    let mut surplus_since = None::<Instant>;
     loop {
         let (asked, leaving) = (Instant::now(), runtime.stopping.is_cancelled());
-        // If we could not reach the database, perhaps nobody could. The others get a whole lease to come back.
-        let may_evict = cut_off.is_none_or(|time| time.elapsed() > lasts.duration());
-        let renewed =
-            timeout(lasts.duration(), leases.renew(Claim { owner, lasts, released, leaving, may_evict })).await;
+        let renewed = timeout(lasts.duration(), leases.renew(Claim { owner, lasts, released, leaving })).await;
         let holding =
             match renewed.map_err(|error| error.to_string()).and_then(|it| it.map_err(|error| error.to_string())) {
                 Ok(holding) => holding,
                 Err(error) => {
                     tracing::warn!(error, "could not renew the lease on our shards");
-                    cut_off = Some(Instant::now());
                     tokio::time::sleep(HURRY.max(period / 4)).await;
                     continue;
                 }

@@ -106,6 +106,27 @@ fn waiting_for_itself(graph: &Graph) -> Option<&Loop> {
     None
 }
 
+/// Warns of each call whose success could still lead down its error branch, which may hold a fallback.
+pub(crate) fn note_caught_calls(graph: &Graph, notes: &mut Vec<String>) {
+    for node in &graph.nodes {
+        let edges = || node.outgoing.iter().map(|edge| &graph.edges[*edge]);
+        match &node.kind {
+            Kind::ForEach(each) => note_caught_calls(&each.body, notes),
+            Kind::Call(_)
+                if edges().any(|edge| edge.max_passes.is_some() && !edge.on_error)
+                    && edges().any(|edge| edge.on_error && edge.when.is_none() && !edge.otherwise) =>
+            {
+                let id = &node.id;
+                notes.push(format!(
+                    "when its loop is spent, \"{id}\" takes its on_error connection even after a call that succeeded; \
+                     test errors.{id}.code for \"max_passes\""
+                ));
+            }
+            _ => {}
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use countersign_data::Document;
@@ -131,26 +152,5 @@ mod tests {
         assert_eq!(problems("b1>a1 a1>b2"), [""; 0], "one is inside the other");
         let found = problems("a1>b2 b1>a2");
         assert!(found.len() == 1 && found[0].contains("neither could end"), "{found:#?}");
-    }
-}
-
-/// Warns of each call whose success could still lead down its error branch, which may hold a fallback.
-pub(crate) fn note_caught_calls(graph: &Graph, notes: &mut Vec<String>) {
-    for node in &graph.nodes {
-        let edges = || node.outgoing.iter().map(|edge| &graph.edges[*edge]);
-        match &node.kind {
-            Kind::ForEach(each) => note_caught_calls(&each.body, notes),
-            Kind::Call(_)
-                if edges().any(|edge| edge.max_passes.is_some() && !edge.on_error)
-                    && edges().any(|edge| edge.on_error && edge.when.is_none() && !edge.otherwise) =>
-            {
-                let id = &node.id;
-                notes.push(format!(
-                    "when its loop is spent, \"{id}\" takes its on_error connection even after a call that succeeded; \
-                     test errors.{id}.code for \"max_passes\""
-                ));
-            }
-            _ => {}
-        }
     }
 }

@@ -25,13 +25,14 @@ pub(crate) async fn mark(sqlite: &SqlitePool) -> Result<Option<(String, bool)>> 
     Ok(sqlx::query_as("SELECT place, done FROM moved").fetch_optional(sqlite).await?)
 }
 
-/// Returns each table with its number of rows.
+/// Returns each table with its number of rows, or none where an earlier try had already moved them.
 pub async fn move_to_postgres(folder: &Path, url: &str) -> Result<Vec<(String, u64)>> {
     let (options, place) = postgres_options(url)?;
     let pools = SqlitePools::open(folder).await?;
     let sqlite = &pools.write;
     let resumed = match mark(sqlite).await? {
-        Some((to, done)) if done || to != place => return Err(StoreError::Moved(folder.display().to_string(), to)),
+        Some((to, _)) if to != place => return Err(StoreError::Moved(folder.display().to_string(), to)),
+        Some((_, true)) => return Ok(Vec::new()),
         mark => mark.is_some(),
     };
     for tables in Tables::ALL {

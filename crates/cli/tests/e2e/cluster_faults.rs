@@ -181,7 +181,8 @@ async fn executors_leave_and_join_with_no_incident() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_restart_of_postgres_causes_no_incident() {
     let mut load = Loaded::start().await;
-    for away in [Duration::ZERO, PAST_THE_LEASE] {
+    // In the second, a renewal succeeds late without ever failing, just as the other's lease runs out.
+    for away in [Duration::ZERO, Duration::from_millis(4400), PAST_THE_LEASE] {
         load.stack.cluster().crash_postgres();
         sleep(away).await;
         load.stack.cluster().start_postgres().await;

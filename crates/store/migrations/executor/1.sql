@@ -15,7 +15,9 @@ INSERT INTO shards (shard) SELECT n FROM numbers;
 CREATE TABLE executors (
     owner TEXT PRIMARY KEY,
     expires_at BIGINT NOT NULL,
-    leaving BOOLEAN NOT NULL
+    leaving BOOLEAN NOT NULL,
+    -- When it last renewed after a gap, or 0.
+    back_at BIGINT NOT NULL
 );
 
 -- How far each shard's appends have been passed to the bus.

@@ -14,8 +14,6 @@ pub struct Claim<'a> {
     pub released: ShardSet,
     /// The owner wants no shards, and the others' shares grow.
     pub leaving: bool,
-    /// Whether to take executors whose leases have run out for dead.
-    pub may_evict: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -37,9 +35,9 @@ impl Leases {
     }
 
     pub async fn renew(&self, claim: Claim<'_>) -> Result<Holding> {
-        let renew = sqlx::query_as("SELECT * FROM renew_lease($1, $2, $3, $4, $5)").bind(claim.owner);
+        let renew = sqlx::query_as("SELECT * FROM renew_lease($1, $2, $3, $4)").bind(claim.owner);
         let renew = renew.bind(claim.lasts.0.cast_signed()).bind(claim.released.0.cast_signed());
-        let rows: Vec<(i64, i64, i64)> = renew.bind(claim.leaving).bind(claim.may_evict).fetch_all(&self.0).await?;
+        let rows: Vec<(i64, i64, i64)> = renew.bind(claim.leaving).fetch_all(&self.0).await?;
         let leases = rows.iter().map(|&(shard, epoch, _)| Lease { shard: shard as usize, epoch }).collect();
         Ok(Holding { leases, share: rows.first().map_or(0, |row| row.2 as usize) })
     }

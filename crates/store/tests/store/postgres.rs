@@ -16,7 +16,7 @@ use crate::{
 };
 
 pub fn claim(owner: &str) -> Claim<'_> {
-    Claim { owner, lasts: Span::seconds(600), released: ShardSet::default(), leaving: false, may_evict: true }
+    Claim { owner, lasts: Span::seconds(600), released: ShardSet::default(), leaving: false }
 }
 
 async fn runs(url: &str) -> Runs {
@@ -52,12 +52,20 @@ async fn a_newcomer_gets_its_share_only_as_the_owner_gives_it_up() {
 }
 
 #[tokio::test]
-async fn a_lapsed_lease_is_taken_only_by_one_who_may_evict() {
+async fn a_lapsed_lease_is_taken_but_not_by_one_who_has_just_been_away_too() {
     let leases = runs(&new_database().await).await.shared().unwrap();
+    let b = Claim { lasts: Span(1000), ..claim("b") };
+    leases.renew(claim("a")).await.unwrap();
+    leases.renew(b).await.unwrap();
     leases.renew(Claim { lasts: Span(0), ..claim("a") }).await.unwrap();
-    tokio::time::sleep(Span(5).duration()).await;
-    assert!(leases.renew(Claim { may_evict: false, ..claim("b") }).await.unwrap().leases.is_empty());
-    assert_eq!(leases.renew(claim("b")).await.unwrap().leases.len(), 64);
+    tokio::time::sleep(Span(600).duration()).await;
+    assert!(leases.renew(b).await.unwrap().leases.is_empty());
+    let taken = async {
+        while leases.renew(b).await.unwrap().leases.len() < 64 {
+            tokio::time::sleep(Span(20).duration()).await;
+        }
+    };
+    tokio::time::timeout(Span::seconds(120).duration(), taken).await.expect("the lapsed lease is never taken");
     assert!(leases.renew(claim("a")).await.unwrap().leases.is_empty());
 }
 
@@ -113,6 +121,7 @@ async fn a_folder_moves_whole_and_once_and_only_into_an_empty_database() {
     moved.post(&message("y"), 5, Timestamp(0)).await.unwrap();
     assert_eq!(moved.messages("a").await.unwrap(), [message("z"), message("y")]);
     assert_eq!(commit(&moved, &[append("a", lease(&moved, 5).await, 4)]).await, [Appended::Done]);
+    assert!(move_to_postgres(folder.path(), &url).await.unwrap().is_empty());
     assert!(matches!(Store::embedded(folder.path()).await, Err(StoreError::Moved(..))));
     assert!(matches!(move_to_postgres(folder.path(), &new_database().await).await, Err(StoreError::Moved(..))));
 }
